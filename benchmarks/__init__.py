@@ -1,0 +1,1 @@
+"""Timings beside peers, and of every public member. Run `python -m benchmarks --help`."""

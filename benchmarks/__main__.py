@@ -1,0 +1,58 @@
+"""Print benchmark tables as Markdown."""
+
+import argparse
+import ctypes
+from importlib import import_module
+
+from benchmarks.timing import duration, measure, peak_megabytes
+from examples.hosts import HOSTS
+
+AREAS = ("counts", "envelope", "gibbs", "rejection")
+
+
+def line(*cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def header(*cells):
+    line(*cells)
+    line(*["---"] * len(cells))
+
+
+def goals(modules, wanted):
+    header("row", "work", "host", "exactdraw", "peer", "result", "goal", "compilation")
+    for module in modules:
+        for row, run in module.ROWS.items():
+            if not wanted or row in wanted:
+                for r in run():
+                    outcome = r.outcome if r.met else f"**{r.outcome} (missed)**"
+                    line(row, r.work, r.host, r.ours, r.peer, outcome, r.goal, r.compilation)
+
+
+def members(modules, wanted):
+    header("call", "sizes", "host", "small", "usual", "ten times", "first call adds", "peak memory")
+    for member in (member for module in modules for member in module.MEMBERS):
+        if wanted and not any(word in member.name for word in wanted):
+            continue
+        for name, make_host in HOSTS.items():
+            calls = [member.prepare(make_host(member.dtype), size) for size in member.sizes]
+            timings = [measure(call, budget=0.2) for call in calls]
+            # Hand freed pages back, or the call would reuse them and seem to need none.
+            ctypes.CDLL("libc.so.6").malloc_trim(0)
+            line(
+                member.name,
+                f"{member.size_of}: " + ", ".join(f"{size:,}" for size in member.sizes),
+                name,
+                *(duration(timing.seconds) for timing in timings),
+                f"{max(timing.first_call_extra for timing in timings):.1f} s",
+                f"{peak_megabytes(calls[-1]):.0f} MB",
+            )
+
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("names", nargs="*", help="rows such as C1, or words in the names of members")
+parser.add_argument("--members", action="store_true", help="time every public member instead")
+parser.add_argument("--area", choices=AREAS, help="one part of the library only")
+options = parser.parse_args()
+modules = [import_module(f"benchmarks.{a}") for a in ([options.area] if options.area else AREAS)]
+(members if options.members else goals)(modules, options.names)

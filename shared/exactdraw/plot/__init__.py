@@ -1,0 +1,5 @@
+"""Pictures of envelopes, rejection runs and inclusion probabilities."""
+
+from exactdraw.extras import require
+
+require("matplotlib", extra="plot")

@@ -1,0 +1,44 @@
+import os
+
+# Two virtual devices for the scale-out tests. One thread each, as pytest runs two workers.
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["MPLBACKEND"] = "Agg"
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from examples.hosts import HOSTS
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=HOSTS)
+def host(request):
+    """Each adapter, in float64."""
+    return HOSTS[request.param]()
+
+
+@pytest.fixture(params=[(h, d) for h in HOSTS for d in ("float64", "float32")], ids="-".join)
+def any_host(request):
+    """Each adapter, in each precision."""
+    name, dtype = request.param
+    return HOSTS[name](dtype)
+
+
+@pytest.fixture
+def numpyro_host():
+    return HOSTS["numpyro"]()
+
+
+@pytest.fixture
+def pyro_host():
+    return HOSTS["pyro"]()
