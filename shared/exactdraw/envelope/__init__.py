@@ -1,0 +1,1 @@
+"""Univariate densities given by their logarithm: hulls, adaptive rejection and quadrature."""

@@ -1,0 +1,97 @@
+"""The piecewise-exponential hull of some tangents, for many lanes in lock step.
+
+Pieces lie on the leading axis, so every field has shape (K, *lanes). The hull lies above a concave
+function. For any other tangents it is still a proper density, and `propose` draws from exactly the
+function that `height` evaluates.
+"""
+
+from itertools import accumulate
+from typing import NamedTuple
+
+from exactdraw.backend import Array, Backend
+
+
+class Hull(NamedTuple):
+    """Piece k is the line `peak + slope * (x - anchor)` between `edges[k]` and `edges[k + 1]`."""
+
+    edges: Array
+    """The K + 1 ends of the pieces, from `low` to `high`."""
+    anchor: Array
+    """The higher end of the piece. Measured from there, no exponent is ever positive."""
+    peak: Array
+    slope: Array
+    scale: Array
+    """1 / slope, kept finite on a flat piece."""
+    decay: Array
+    """expm1 of the fall across the piece, in [-1, 0)."""
+    log_mass: Array
+
+
+def build(
+    be: Backend, points: Array, values: Array, slopes: Array, low: Array, high: Array
+) -> Hull:
+    """The hull of the tangents at ascending `points` of [low, high], which may repeat.
+
+    `values` and `slopes` are finite, and an outer slope points inward where its bound is infinite.
+    `low` and `high` are arrays or numbers that broadcast with the lanes.
+    """
+    xp = be.xp
+    low, high = (xp.broadcast_to(be.asarray(x, points), points[:1].shape) for x in (low, high))
+    edges = xp.concat([low, _crossings(be, points, values, slopes), high])
+    return from_lines(be, edges, points, values, slopes)
+
+
+def from_lines(be: Backend, edges: Array, points: Array, values: Array, slopes: Array) -> Hull:
+    """The hull that follows the line through `points[k]` from `edges[k]` to `edges[k + 1]`."""
+    xp = be.xp
+    left, right = edges[:-1], edges[1:]
+    rising = slopes > 0
+    anchor = xp.where(rising, right, left)
+    peak = values + slopes * (anchor - points)
+    # A flat piece is given a fall too small to see, so that one formula serves every slope.
+    least_fall = be.asarray(xp.finfo(points.dtype).eps, points)
+    width, steepness = right - left, xp.abs(slopes)
+    length = xp.minimum(1 / steepness, width / least_fall)
+    decay = xp.expm1(-xp.maximum(steepness * width, least_fall))
+    log_mass = peak + xp.log(-decay * length)
+    return Hull(edges, anchor, peak, slopes, xp.where(rising, length, -length), decay, log_mass)
+
+
+def propose(be: Backend, hull: Hull, pick: Array, place: Array) -> tuple[Array, Array]:
+    """One draw in each lane from two uniforms, and the hull's height at the draw."""
+    xp = be.xp
+    mass = xp.exp(hull.log_mass - xp.max(hull.log_mass, axis=0))
+    *before, total = accumulate(xp.unstack(mass), initial=xp.zeros_like(mass[0]))
+    passed = pick * total >= xp.stack(before)
+    anchor, peak, scale, decay = _select(be, passed, hull.anchor, hull.peak, hull.scale, hull.decay)
+    x = anchor + scale * xp.log1p(place * decay)
+    x = xp.minimum(xp.maximum(x, hull.edges[0]), hull.edges[-1])
+    return x, peak + (x - anchor) / scale
+
+
+def height(be: Backend, hull: Hull, x: Array) -> Array:
+    """The hull at one point of [low, high] in each lane."""
+    passed = x >= hull.edges[:-1]
+    anchor, peak, slope = _select(be, passed, hull.anchor, hull.peak, hull.slope)
+    return peak + slope * (x - anchor)
+
+
+def _crossings(be: Backend, points: Array, values: Array, slopes: Array) -> Array:
+    """Where each tangent meets the next, clipped to lie between their points."""
+    xp = be.xp
+    info = xp.finfo(points.dtype)
+    left, right, before, after = points[:-1], points[1:], slopes[:-1], slopes[1:]
+    excess = values[1:] - values[:-1] - after * (right - left)
+    crossing = left + excess / (before - after + float(info.smallest_normal))
+    # Rounding must favour the flatter tangent: one step too far up a huge slope is a huge spike.
+    rounding = 2 * float(info.eps) * (xp.abs(left) + xp.abs(right))
+    crossing = crossing - xp.copysign(rounding, before + after)
+    return xp.minimum(xp.maximum(crossing, left), right)
+
+
+def _select(be: Backend, passed: Array, *fields: Array) -> list[Array]:
+    """Each field in the last piece whose start is `passed`, without a gather."""
+    xp = be.xp
+    steps = xp.astype(passed, fields[0].dtype)
+    chosen = xp.concat([steps[:-1] - steps[1:], steps[-1:]])
+    return [xp.sum(chosen * field, axis=0) for field in fields]
