@@ -1,3 +1,6 @@
 """Public names."""
 
-__all__: list[str] = []
+from exactdraw_numpyro import constraints
+from exactdraw_numpyro.distributions.truncated_bernoulli import NonZeroBernoulli, TruncatedBernoulli
+
+__all__ = ["NonZeroBernoulli", "TruncatedBernoulli", "constraints"]

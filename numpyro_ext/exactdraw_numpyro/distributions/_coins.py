@@ -1,0 +1,97 @@
+"""What the distributions of coins share: their pytree, their batch shape and compiled calls."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import Distribution, constraints
+from numpyro.distributions.batch_util import promote_batch_shape
+
+from exactdraw.backend import Array
+from exactdraw.counts import arguments
+from exactdraw.counts.law import Law, logits_of, probs_of, with_batch_rank
+from exactdraw_numpyro.counts_backend import JAX
+
+
+def _flatten(law: Law) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    bounds = law.at_least, law.at_most
+    arrays = tuple(None if type(bound) is int else bound for bound in bounds)
+    ints = tuple(bound if type(bound) is int else None for bound in bounds)
+    return (law.coins, arrays), (ints, law.exact, law.non_zero)
+
+
+def _unflatten(static: tuple[Any, ...], children: tuple[Any, ...]) -> Law:
+    (ints, exact, non_zero), (coins, arrays) = static, children
+    low, high = (array if i is None else i for i, array in zip(ints, arrays, strict=True))
+    return Law(coins, low, high, exact, non_zero)
+
+
+jax.tree_util.register_pytree_node(Law, _flatten, _unflatten)
+
+
+@cache
+def compiled(fn: Callable[..., Any], *static: str) -> Callable[..., Any]:
+    """A core function under `jit`, with the backend filled in."""
+    return jax.jit(partial(fn, JAX), static_argnames=static)
+
+
+def with_traced_bounds(law: Law) -> Law:
+    """The law with arrays for bounds, so that one compilation serves all their values."""
+    low, high = (np.int32(b) if isinstance(b, int) else b for b in (law.at_least, law.at_most))
+    return replace(law, at_least=low, at_most=high)
+
+
+class CoinDistribution(Distribution):
+    """A distribution whose parameters are a `Law`. Expanding it copies no array."""
+
+    arg_constraints = {  # noqa: RUF012
+        "probs": constraints.independent(constraints.unit_interval, 1),
+        "logits": constraints.independent(constraints.interval(-np.inf, np.inf), 1),
+    }
+    pytree_data_fields = ("_law",)
+
+    def __init__(self, law: Law, event_shape: tuple[int, ...], validate_args: bool | None) -> None:
+        self._law = law
+        super().__init__(law.batch_shape, event_shape, validate_args=validate_args)
+
+    def validate_args(self, strict: bool = True) -> None:
+        if strict and not all(map(JAX.is_concrete, jax.tree.leaves(self._law))):
+            raise RuntimeError("Cannot validate arguments inside jitted code.")
+        arguments.check_values(JAX, self._law)
+
+    @property
+    def probs(self) -> Array:
+        """The probabilities of the independent coins."""
+        return self._per_coin(probs_of(JAX, self._law.coins))
+
+    @property
+    def logits(self) -> Array:
+        """The log odds of the independent coins."""
+        return self._per_coin(logits_of(JAX, self._law.coins))
+
+    def expand(self, batch_shape: Sequence[int]) -> Self:
+        new = copy.copy(self)
+        new._batch_shape = arguments.expanded_shape(self.batch_shape, tuple(batch_shape))
+        new._law = with_batch_rank(JAX, self._law, len(new._batch_shape))
+        return new
+
+    def _compute(self, fn: Callable[..., Any], *args: Any, **static: Any) -> Array:
+        return compiled(fn, *static)(with_traced_bounds(self._law), *args, **static)
+
+    def _per_row(self, x: Array, event_shape: tuple[int, ...] = ()) -> Array:
+        return jnp.broadcast_to(x, jnp.broadcast_shapes(x.shape, self.batch_shape + event_shape))
+
+    def _per_coin(self, x: Array) -> Array:
+        return self._per_row(x, (self._law.coins.size,))
+
+
+@promote_batch_shape.register
+def _(d: CoinDistribution) -> CoinDistribution:
+    new = copy.copy(d)
+    new._batch_shape = jnp.broadcast_shapes(d.batch_shape, d._law.batch_shape)
+    return new

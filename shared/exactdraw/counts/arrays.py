@@ -1,0 +1,89 @@
+"""Small array helpers that the count laws share."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from exactdraw.backend import Array, Backend, Shape, State
+
+
+def shape_of(x: Any) -> Shape:
+    """The shape of an array or a number as plain ints, which `torch.jit.trace` does not give."""
+    return tuple(int(size) for size in getattr(x, "shape", ()))
+
+
+def arange(be: Backend, size: int, like: Array) -> Array:
+    """0, 1, ... as indices on the device of `like`."""
+    return be.asarray(np.arange(size), like, be.xp.asarray(0).dtype)
+
+
+def count(be: Backend, flags: Array) -> Array:
+    """How many flags are set along the last axis."""
+    return be.xp.sum(flags, axis=-1, dtype=be.xp.int32)
+
+
+def pad(be: Backend, x: Array, multiple: int, axis: int = -1) -> Array:
+    """`x` with zeros appended until the length of `axis` is a multiple of `multiple`."""
+    shape = list(shape_of(x))
+    shape[axis] = -shape[axis] % multiple
+    if shape[axis] == 0:
+        return x
+    return be.xp.concat([x, be.xp.broadcast_to(be.asarray(0, x), tuple(shape))], axis=axis)
+
+
+def blocks(be: Backend, x: Array, size: int) -> Array:
+    """The last axis of `x`, padded with zeros and cut into (blocks, size)."""
+    *batch, length = shape_of(x)
+    return be.xp.reshape(pad(be, x, size), (*batch, -(-length // size), size))
+
+
+def snap(be: Backend, x: Array, value: Array) -> Array:
+    """`value`, which is `x` rid of its rounding error, with the derivatives of `x`."""
+    return be.stop_gradient(value) + (x - be.stop_gradient(x))
+
+
+def nan_unless(be: Backend, valid: Array, x: Array, event_dim: int = 0) -> Array:
+    """`x` with NaN, or -1 if it holds integers, in the rows that are not valid."""
+    blank = math.nan if be.xp.isdtype(x.dtype, "real floating") else -1
+    return be.xp.where(valid[(..., *(None,) * event_dim)], x, blank)
+
+
+def row_numbers(be: Backend, rows: Shape, shape: Shape, like: Array) -> Array:
+    """For each element of `shape`, the flat position in `rows` of the row broadcast to it."""
+    return be.xp.broadcast_to(be.xp.reshape(arange(be, math.prod(rows), like), rows), shape)
+
+
+def in_chunks(
+    be: Backend, step: Callable[..., tuple[State, Array]], init: State, size: int, *vectors: Array
+) -> Array:
+    """Scan `step(state, *chunks)` over about `size` elements at a time, to bound its workspace."""
+    (length,) = shape_of(vectors[0])
+    chunks = -(-length // max(size, 1))
+    if chunks <= 1:
+        return step(init, *vectors)[1]
+    parts = tuple(blocks(be, vector, -(-length // chunks)) for vector in vectors)
+    _, results = be.scan(lambda state, part: step(state, *part), init, parts)
+    return be.xp.reshape(results, (-1, *shape_of(results)[2:]))[:length]
+
+
+class ByRow:
+    """Regroups draws of some shape as (rows, draws per row), for tables that broadcast to it."""
+
+    def __init__(self, be: Backend, rows: Shape, shape: Shape) -> None:
+        rows = (1,) * (len(shape) - len(rows)) + rows
+        own = [axis for axis, size in enumerate(rows) if size != 1]
+        shared = [axis for axis, size in enumerate(rows) if size == 1]
+        self._xp, self._shape, self._order = be.xp, shape, (*own, *shared)
+        self.shape = (math.prod(rows), math.prod(shape[axis] for axis in shared))
+
+    def group(self, x: Array) -> Array:
+        x = self._xp.broadcast_to(x, self._shape)
+        return self._xp.reshape(self._xp.permute_dims(x, self._order), self.shape)
+
+    def ungroup(self, x: Array) -> Array:
+        """The inverse of `group`. Axes after the first two are kept."""
+        tail, rank = shape_of(x)[2:], len(self._shape)
+        x = self._xp.reshape(x, (*(self._shape[axis] for axis in self._order), *tail))
+        return self._xp.permute_dims(x, (*np.argsort(self._order).tolist(), *range(rank, x.ndim)))

@@ -1,0 +1,78 @@
+"""The normaliser and the log probability of a count-truncated law."""
+
+import math
+from typing import NamedTuple
+
+from exactdraw.backend import Array
+from exactdraw.counts import non_zero
+from exactdraw.counts.arrays import arange, count, nan_unless
+from exactdraw.counts.backend import CountsBackend
+from exactdraw.counts.law import Law, Rows, settle
+from exactdraw.counts.sharing import shared
+from exactdraw.counts.spectrum import bounded_terms, count_pmf, spectrum_of
+from exactdraw.counts.tilt import Tilt, Tilted, count_weights, find_tilt, log_scale, tilted
+
+RECURSION_COINS = 24
+"""Up to this many coins, the recursion is cheaper than the Fourier sum."""
+
+
+class Density(NamedTuple):
+    """All of the log probability that does not depend on the value.
+
+    It is the sum of each coin's term, less `shift` times (count - `anchor`), less `log_mass`.
+    """
+
+    log_on: Array
+    log_off: Array
+    shift: Array
+    anchor: Array
+    log_mass: Array
+    forced: Array
+    """Whether the bounds leave one outcome, whose log probability is then 0 free of rounding."""
+
+
+def tilted_mass(be: CountsBackend, law: Law, rows: Rows) -> tuple[Tilt, Tilted, Array]:
+    """A tilt, the coins after it, and the sum of P(count) times `count_weights` under them."""
+    xp, size = be.xp, law.coins.size
+    few = size <= RECURSION_COINS
+    tilt = non_zero.find_tilt(be, rows) if law.non_zero else find_tilt(be, rows, rough=few)
+    coins = tilted(be, rows.coins, tilt)
+    if law.non_zero:
+        mass = non_zero.mass(be, rows, coins)
+    elif few:
+        weights = count_weights(be, rows, tilt, arange(be, size + 1, rows.logits))
+        mass = xp.sum(count_pmf(be, *coins.on_and_off(be)) * xp.moveaxis(weights, -1, 0), axis=0)
+    else:
+        mass = xp.sum(xp.real(bounded_terms(be, spectrum_of(be, coins), rows, tilt)), axis=-1)
+    return tilt, coins, mass
+
+
+def log_normalizer(be: CountsBackend, law: Law) -> Array:
+    """log P(count in bounds) under the independent coins."""
+    return shared(be, _log_normalizer, law)[0]
+
+
+def _log_normalizer(be: CountsBackend, law: Law) -> tuple[Array]:
+    rows = settle(be, law)
+    tilt, coins, mass = tilted_mass(be, law, rows)
+    return (nan_unless(be, rows.valid, be.xp.log(mass) + log_scale(be, rows.coins, tilt, coins)),)
+
+
+def log_prob(be: CountsBackend, law: Law, value: Array) -> Array:
+    xp, density = be.xp, Density(*shared(be, _density, law))
+    on = value == 1
+    terms = xp.where(on, density.log_on, xp.where(value == 0, density.log_off, -math.inf))
+    ones = count(be, on)
+    total = xp.sum(terms, axis=-1) - density.shift * (ones - density.anchor)
+    inside = (ones >= law.at_least) & (ones <= law.at_most)
+    result = xp.where(density.forced & (total > -math.inf), 0, total - density.log_mass)
+    return nan_unless(be, ~xp.isnan(density.log_mass), xp.where(inside, result, -math.inf))
+
+
+def _density(be: CountsBackend, law: Law) -> Density:
+    rows = settle(be, law)
+    tilt, coins, mass = tilted_mass(be, law, rows)
+    log_mass = nan_unless(be, rows.valid, be.xp.log(mass))
+    active = law.coins.size if law.coins.active is None else count(be, law.coins.active)
+    forced = (rows.high == 0) | (rows.low == active)
+    return Density(*coins.log_on_and_off(be), tilt.shift, tilt.anchor, log_mass, forced)

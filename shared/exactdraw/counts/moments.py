@@ -1,0 +1,147 @@
+"""Inclusion probabilities and the other summaries of a count-truncated law."""
+
+import math
+from typing import Any, NamedTuple
+
+from exactdraw.backend import Array
+from exactdraw.counts.arrays import arange, count, nan_unless, shape_of, snap
+from exactdraw.counts.backend import CountsBackend
+from exactdraw.counts.density import tilted_mass
+from exactdraw.counts.law import Law, Rows, settle
+from exactdraw.counts.pareto import largest
+from exactdraw.counts.sharing import shared
+from exactdraw.counts.spectrum import Spectrum, bounded_terms, spectrum_of, turn, window
+from exactdraw.counts.tilt import Tilt, Tilted, count_weights, find_tilt, tilted
+
+MAX_ENTRIES = 2**29
+"""The largest array that `pairwise_mean` or an enumeration will return."""
+
+
+class Solved(NamedTuple):
+    """A law with its Fourier sum, from which every moment follows."""
+
+    rows: Rows
+    tilt: Tilt
+    coins: Tilted
+    spectrum: Spectrum
+    terms: Array
+    """Scaled so that their real parts add up to 1."""
+    mass: Array
+
+
+def solve(be: CountsBackend, law: Law) -> Solved:
+    rows = settle(be, law)
+    tilt = find_tilt(be, rows)
+    coins = tilted(be, rows.coins, tilt)
+    spectrum = spectrum_of(be, coins)
+    terms = bounded_terms(be, spectrum, rows, tilt)
+    mass = be.xp.sum(be.xp.real(terms), axis=-1)
+    return Solved(rows, tilt, coins, spectrum, terms / mass[..., None], mass)
+
+
+def marginals(be: CountsBackend, solved: Solved) -> tuple[Array, Array]:
+    """P(coin is on) and P(coin is off), each accurate even when it is tiny.
+
+    Each comes from dividing the coin's own factor out of the characteristic function.
+    """
+    xp, terms = be.xp, solved.terms
+    on, off = solved.coins.on_and_off(be)
+    rotation = _rotation(be, solved.spectrum)
+    columns = xp.real(xp.stack([terms * rotation, terms, terms * xp.conj(rotation)], axis=-1))
+    ahead, level, behind = xp.unstack((1 / _factor_size(be, on, off, rotation)) @ columns, axis=-1)
+    can_be_on, can_be_off = possible_sides(be, solved.rows)
+    on, off = on * (off * ahead + on * level), off * (off * level + on * behind)
+    on = snap(be, on, xp.where(can_be_on & (on > 0), on, 0))
+    off = snap(be, off, xp.where(can_be_off & (off > 0), off, 0))
+    valid = solved.rows.valid
+    return nan_unless(be, valid, on / (on + off), 1), nan_unless(be, valid, off / (on + off), 1)
+
+
+def possible_sides(be: CountsBackend, rows: Rows) -> tuple[Array, Array]:
+    """Whether some outcome has the coin on, and whether some outcome has it off."""
+    sure, never = rows.logits == math.inf, rows.logits == -math.inf
+    room, slack = (rows.high > rows.sure)[..., None], (rows.low < rows.possible)[..., None]
+    return sure | (room & ~never), never | (slack & ~sure)
+
+
+def excess_moments(be: CountsBackend, solved: Solved) -> tuple[Array, Array]:
+    """The mean of (count - anchor), and the variance of the count."""
+    xp = be.xp
+    counts, pmf = window(be, solved.spectrum, solved.rows.coins.size)
+    pmf = pmf * count_weights(be, solved.rows, solved.tilt, counts)
+    pmf = pmf / xp.sum(pmf, axis=-1, keepdims=True)
+    excess = counts - solved.tilt.anchor[..., None]
+    mean = xp.sum(pmf * excess, axis=-1)
+    return mean, xp.sum(pmf * (excess - mean[..., None]) ** 2, axis=-1)
+
+
+def mean(be: CountsBackend, law: Law) -> Array:
+    if not law.non_zero:
+        return shared(be, _marginals, law)[0]
+    rows = settle(be, law)
+    _, coins, mass = tilted_mass(be, law, rows)
+    ratio = coins.on_and_off(be)[0] / mass[..., None]
+    return nan_unless(be, rows.valid, snap(be, ratio, be.xp.clip(ratio, 0, 1)), 1)
+
+
+def variance(be: CountsBackend, law: Law) -> Array:
+    on, off = shared(be, _marginals, law)
+    return on * off
+
+
+def mode(be: CountsBackend, law: Law, dtype: Any) -> Array:
+    """The coins that are likelier on than off, or as many of the likeliest as the bounds ask."""
+    xp, rows = be.xp, settle(be, law)
+    ones = xp.minimum(xp.maximum(count(be, rows.logits > 0), rows.low), rows.high)
+    logits = xp.broadcast_to(rows.logits, (*shape_of(ones), law.coins.size))
+    return nan_unless(be, rows.valid, xp.astype(largest(be, logits, ones)[0], dtype), 1)
+
+
+def pairwise_mean(be: CountsBackend, law: Law) -> Array:
+    """E[s_i s_j], which is a matrix of low rank off its diagonal."""
+    xp, solved = be.xp, solve(be, law)
+    on, off = solved.coins.on_and_off(be)
+    rotation = _rotation(be, solved.spectrum)
+    share = on[..., None] * (off[..., None] * rotation[..., None, :] + on[..., None])
+    share = share / _factor_size(be, on, off, rotation)
+    left = share * solved.terms[..., None, :]
+    left = xp.concat([xp.real(left), -xp.imag(left)], axis=-1)
+    pairs = left @ xp.concat([xp.real(share), xp.imag(share)], axis=-1).mT
+    single, rows = marginals(be, solved)[0], solved.rows
+    ceiling = xp.minimum(single[..., None], single[..., None, :])
+    # With room for one uncertain coin only, no two of them are ever on together.
+    doubtful = (rows.logits < math.inf) & (rows.high - rows.sure < 2)[..., None]
+    never = (pairs < 0) | (doubtful[..., None] & doubtful[..., None, :])
+    pairs = snap(be, pairs, xp.minimum(xp.where(never, 0, pairs), ceiling))
+    index = arange(be, law.coins.size, pairs)
+    return xp.where(index[:, None] == index, single[..., None], pairs)
+
+
+def check_pairwise(shape: tuple[int, ...]) -> None:
+    remedy = "Use fewer rows at a time, or estimate the pairs that you need from draws."
+    check_entries("pairwise_mean()", (*shape, shape[-1]), remedy)
+
+
+def check_entries(what: str, shape: tuple[int, ...], remedy: str) -> None:
+    """Refuse a result that is too large to hold."""
+    if (entries := math.prod(shape)) > MAX_ENTRIES:
+        raise ValueError(
+            f"{what} would have shape {shape}: {entries:,} entries, or "
+            f"{entries * 4 // 2**30:,} GiB of memory in single precision. "
+            f"The limit is {MAX_ENTRIES:,} entries. {remedy}"
+        )
+
+
+def _marginals(be: CountsBackend, law: Law) -> tuple[Array, Array]:
+    return marginals(be, solve(be, law))
+
+
+def _rotation(be: CountsBackend, spectrum: Spectrum) -> Array:
+    """exp(i w) at each frequency."""
+    return 1 + turn(be, spectrum, spectrum.nodes[1:2])[..., 0, :]
+
+
+def _factor_size(be: CountsBackend, on: Array, off: Array, rotation: Array) -> Array:
+    """|off + on exp(i w)|^2, with coins and frequencies on the last two axes."""
+    gap = be.xp.abs(1 + rotation) ** 2
+    return ((on - off) ** 2)[..., None] + (on * off)[..., None] * gap[..., None, :]

@@ -1,0 +1,132 @@
+"""The law of the count of tilted coins: by recursion for a few, by a Fourier sum for any number.
+
+A count with standard deviation s has all its mass in a window of 17.5 s values, and of that
+window's frequencies only the first few dozen are not nil. So the work is O(m) for any bounds.
+"""
+
+import math
+from typing import NamedTuple
+
+from exactdraw.backend import Array, Backend
+from exactdraw.counts.arrays import arange, blocks, count, pad, shape_of
+from exactdraw.counts.law import Rows
+from exactdraw.counts.tilt import Tilt, Tilted
+
+_NODES = 36
+_WINDOW_IN_SDS = 17.5
+_BLOCK = 16
+FIXED_PERIOD_COINS = 128
+"""Up to this many coins, all rows use the widest window and so share their tables."""
+
+
+class Spectrum(NamedTuple):
+    """The characteristic function of the count less `origin`, at 2 pi `nodes` / `period`."""
+
+    values: Array
+    """Scaled, so that the real part of their Fourier sum is a probability."""
+    nodes: Array
+    period: Array
+    """Odd, so that no node falls on pi, where the factor of a fair coin vanishes."""
+    origin: Array
+    start: Array
+    """The first of the `period` counts that hold all the mass."""
+
+
+def count_pmf(be: Backend, on: Array, off: Array) -> Array:
+    """P(count = 0, ..., m) along a new first axis, adding one coin at a time."""
+    xp = be.xp
+    on, off = xp.moveaxis(on, -1, 0), xp.moveaxis(off, -1, 0)
+    nothing = xp.zeros_like(on[:1])
+
+    def add(pmf: Array, coin: tuple[Array, Array]) -> tuple[Array, None]:
+        return pmf * coin[1] + xp.concat([nothing, pmf[:-1]]) * coin[0], None
+
+    return be.scan(add, xp.concat([nothing + 1, xp.zeros_like(on)]), (on, off))[0]
+
+
+def spectrum_of(be: Backend, coins: Tilted) -> Spectrum:
+    xp, size = be.xp, shape_of(coins.rare)[-1]
+    rare, origin = be.stop_gradient(coins.rare), count(be, coins.likely)
+    if size <= FIXED_PERIOD_COINS:
+        period, nodes = be.asarray(widest_window(size), origin), widest_window(size) // 2 + 1
+    else:
+        spread = xp.sqrt(xp.sum(rare * (1 - rare), axis=-1))
+        half = xp.astype(xp.ceil(spread * (_WINDOW_IN_SDS / 2)), origin.dtype)
+        period, nodes = 2 * xp.clip(half, _NODES - 1, widest_window(size) // 2) + 1, _NODES
+    drift = xp.round(xp.sum(xp.where(coins.likely, -rare, rare), axis=-1))
+    start = xp.minimum(origin + xp.astype(drift, origin.dtype) - period // 2, size + 1 - period)
+    frame = Spectrum(rare, arange(be, nodes, rare), period, origin, xp.clip(start, 0, None))
+    scale = xp.astype(1 + (frame.nodes > 0), rare.dtype) / period[..., None]
+    return frame._replace(values=scale * _characteristic(be, coins, frame))
+
+
+def widest_window(size: int) -> int:
+    """The period that suffices for any `size` coins."""
+    half = max(_NODES - 1, math.ceil(_WINDOW_IN_SDS * math.sqrt(size) / 4))
+    return 2 * min(half, (size + 1) // 2) + 1
+
+
+def turn(be: Backend, spectrum: Spectrum, steps: Array) -> Array:
+    """exp(i w steps) - 1, with the frequencies w on a new last axis and `steps` of shape (..., n).
+
+    Whole turns are removed in integers, and the result is accurate however small it is.
+    """
+    xp, period = be.xp, spectrum.period[..., None, None]
+    phase = (steps[..., None] % period * spectrum.nodes + period // 2) % period - period // 2
+    real = xp.real(spectrum.values[..., :0]).dtype
+    half_angle = xp.astype(phase, real) * math.pi / period
+    return 1j * xp.sin(2 * half_angle) - 2 * xp.sin(half_angle) ** 2
+
+
+def _characteristic(be: Backend, coins: Tilted, frame: Spectrum) -> Array:
+    xp, block = be.xp, min(_BLOCK, shape_of(coins.rare)[-1])
+    likely, rare = blocks(be, coins.likely, block), blocks(be, coins.rare, block)
+    on, off = coins._replace(likely=likely, rare=rare).on_and_off(be)
+    pmf = xp.moveaxis(count_pmf(be, on, off), 0, -1)
+    # Each block's factor is taken about its likeliest outcome and held as its distance from 1.
+    # Otherwise the rounding of many alike factors near the unit circle would pile up.
+    counts = arange(be, block + 1, rare)
+    usual = xp.astype(counts == count(be, likely)[..., None], rare.dtype)
+    unusual = pmf * (1 - usual)
+    change = unusual - usual * xp.sum(unusual, axis=-1, keepdims=True)
+    table = turn(be, frame, counts)
+    terms = _times(be, change, table) * (1 + _times(be, usual, xp.conj(table)))
+    while (length := shape_of(terms)[-2]) > 1:
+        shape = (*shape_of(terms)[:-2], 2, (length + 1) // 2, shape_of(terms)[-1])
+        left, right = xp.unstack(xp.reshape(pad(be, terms, 2, axis=-2), shape), axis=-3)
+        terms = left + right + left * right
+    return 1 + terms[..., 0, :]
+
+
+def _times(be: Backend, real: Array, table: Array) -> Array:
+    return be.xp.astype(real, table.dtype) @ table
+
+
+def bounded_terms(be: Backend, spectrum: Spectrum, rows: Rows, tilt: Tilt) -> Array:
+    """Fourier terms whose real parts add up to the sum of P(count) times `count_weights`."""
+    xp = be.xp
+    low = xp.maximum(rows.low, spectrum.start)
+    high = xp.minimum(rows.high, spectrum.start + spectrum.period - 1)
+    # The weights fall geometrically from 1 at one end.
+    falling = tilt.shift >= 0
+    end, direction = xp.where(falling, low, high), xp.where(falling, -1, 1)
+    lengths = xp.stack([high - low + 1, xp.ones_like(low)], axis=-1)
+    rate = xp.abs(tilt.shift) + xp.finfo(tilt.shift.dtype).eps ** 2
+    decay = xp.expm1(-rate[..., None] * lengths)[..., None]
+    rotation = turn(be, spectrum, direction[..., None] * lengths)
+    power = decay + rotation + decay * rotation
+    phase = 1 + turn(be, spectrum, (spectrum.origin - end)[..., None])[..., 0, :]
+    return spectrum.values * (phase * power[..., 0, :] / power[..., 1, :])
+
+
+def window(be: Backend, spectrum: Spectrum, size: int) -> tuple[Array, Array]:
+    """The counts that hold all the mass of `size` coins, and their probabilities.
+
+    Each is within rounding error of the truth, so the tiniest may be negative.
+    """
+    xp = be.xp
+    steps = arange(be, widest_window(size), spectrum.start)
+    phase = 1 + turn(be, spectrum, (spectrum.origin - spectrum.start)[..., None])[..., 0, :]
+    pmf = (1 + turn(be, spectrum, -steps)) @ (spectrum.values * phase)[..., None]
+    inside = steps < spectrum.period[..., None]
+    return spectrum.start[..., None] + steps, xp.where(inside, xp.real(pmf[..., 0]), 0)
