@@ -24,7 +24,13 @@ class JaxCountsBackend(JaxBackend):
         step: Callable[[State], State],
         init: State,
         limit: int,
+        *,
+        differentiable: bool = False,
     ) -> State:
+        if differentiable:
+            # Without the checkpoint, even the steps that are skipped would each keep a workspace.
+            guarded = jax.checkpoint(lambda s: lax.cond(unfinished(s), step, lambda s: s, s))
+            return lax.fori_loop(0, limit, lambda _, state: guarded(state), init)
         return lax.while_loop(
             lambda loop: (loop[0] < limit) & unfinished(loop[1]),
             lambda loop: (loop[0] + 1, step(loop[1])),

@@ -22,6 +22,8 @@ class TorchCountsBackend(TorchBackend):
         step: Callable[[State], State],
         init: State,
         limit: int,
+        *,
+        differentiable: bool = False,
     ) -> State:
         state = init
         for _ in range(limit):

@@ -80,6 +80,10 @@ class CoinDistribution(Distribution):
         new._law = with_batch_rank(JAX, self._law, len(new._batch_shape))
         return new
 
+    def _warn_outside_support(self, value: Array) -> None:
+        if self._validate_args and JAX.is_concrete(value):
+            self._validate_sample(value)
+
     def _compute(self, fn: Callable[..., Any], *args: Any, **static: Any) -> Array:
         return compiled(fn, *static)(with_traced_bounds(self._law), *args, **static)
 

@@ -1,6 +1,8 @@
 """Independent coins, given bounds on how many are on."""
 
-from typing import Any
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +13,11 @@ from numpyro.distributions import (
     Independent,
     kl_divergence,
 )
+from numpyro.handlers import block
+from numpyro.primitives import _PYRO_STACK
 
 from exactdraw.backend import Array, Key, Shape
-from exactdraw.counts import arguments, density, information, moments, sampling, support
+from exactdraw.counts import arguments, density, information, inverse, moments, sampling, support
 from exactdraw.counts.law import Law
 from exactdraw_numpyro.constraints import BinaryCount
 from exactdraw_numpyro.counts_backend import JAX
@@ -63,6 +67,29 @@ class TruncatedBernoulli(CoinDistribution):
             law = arguments.make_law(JAX, coins, at_least, at_most, exactly)
         super().__init__(law, (coins.size,), validate_args)
 
+    @classmethod
+    def from_mean(cls, mean: Any, **bounds: Any) -> Self:
+        """The law of greatest entropy that has these inclusion probabilities.
+
+        Args:
+            mean: The inclusion probabilities, which may be 0 or 1. Their sum must lie within the
+                bounds.
+            bounds: `at_least`, `at_most` or `exactly`.
+        """
+        with jax.ensure_compile_time_eval():
+            d = cls(arguments.coin_array(JAX, "mean", mean), **bounds, validate_args=False)
+        inverse.check_mean(JAX, d._law)
+        d._law = replace(d._law, coins=d._compute(inverse.fitted_coins))
+        d._validate_args = cls._validate_args
+        return d
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # infer_discrete would draw the site from its prior, and return that as the posterior.
+        for outer, handler in pairwise(_PYRO_STACK):
+            if isinstance(outer, block) and type(handler).__name__ == "enum":
+                self.enumerate_support()
+        return super().__call__(*args, **kwargs)
+
     @property
     def support(self) -> BinaryCount:
         """A `constraints.binary_count` with the bounds and the mask."""
@@ -93,8 +120,7 @@ class TruncatedBernoulli(CoinDistribution):
     def log_prob(self, value: Any) -> Array:
         """log P(value) for booleans, integers or floats, and -inf outside the support."""
         value = support.outcome(JAX, value, self.batch_shape, self._law.coins.size)
-        if self._validate_args and JAX.is_concrete(value):
-            self._validate_sample(value)
+        self._warn_outside_support(value)
         return self._per_row(self._compute(density.log_prob, value))
 
     @property

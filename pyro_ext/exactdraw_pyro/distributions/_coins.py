@@ -51,6 +51,10 @@ class CoinDistribution(TorchDistribution):
         new._batch_shape = torch.Size(arguments.expanded_shape(self.batch_shape, wanted))
         return new
 
+    def _refuse_outside_support(self, value: Array) -> None:
+        if self._validate_args and TORCH.is_concrete(value):
+            self._validate_sample(value)
+
     def _compute(self, fn: Callable[..., Any], *args: Any) -> Array:
         return fn(TORCH, self._law, *args)
 

@@ -1,12 +1,17 @@
 """Independent coins, given bounds on how many are on."""
 
-from typing import Any
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, Self
 
 import torch
+from pyro.poutine.block_messenger import BlockMessenger
+from pyro.poutine.enum_messenger import EnumMessenger
+from pyro.poutine.runtime import _PYRO_STACK
 from torch.distributions import Bernoulli, Independent, register_kl
 
 from exactdraw.backend import Array, Shape
-from exactdraw.counts import arguments, density, information, moments, sampling, support
+from exactdraw.counts import arguments, density, information, inverse, moments, sampling, support
 from exactdraw.counts.law import Law
 from exactdraw_pyro.constraints import BinaryCount
 from exactdraw_pyro.counts_backend import TORCH
@@ -34,13 +39,31 @@ class TruncatedBernoulli(CoinDistribution):
         at_most: Any = None,
         exactly: Any = None,
         active: Any = None,
-        enumerable: bool | None = None,
+        enumerable: bool = False,
         validate_args: bool | None = None,
     ) -> None:
         coins = arguments.make_coins(TORCH, probs, logits, active)
         law = arguments.make_law(TORCH, coins, at_least, at_most, exactly)
-        self._enumerable, self.has_enumerate_support = enumerable, bool(enumerable)
+        self.has_enumerate_support = enumerable
         super().__init__(law, (coins.size,), validate_args)
+
+    @classmethod
+    def from_mean(cls, mean: Any, **bounds: Any) -> Self:
+        """The law of greatest entropy within the bounds that has these inclusion probabilities."""
+        d = cls(arguments.coin_array(TORCH, "mean", mean), **bounds, validate_args=False)
+        inverse.check_mean(TORCH, d._law)
+        d._law = replace(d._law, coins=d._compute(inverse.fitted_coins))
+        d._validate_args = cls._validate_args
+        return d
+
+    def __call__(self, sample_shape: Shape = ()) -> Array:
+        if _is_summing_out():
+            raise NotImplementedError(
+                "This TruncatedBernoulli site would be drawn from its prior while the model's "
+                "discrete sites are summed out. Pass enumerable=True and mark it for enumeration, "
+                "give it a guide, or sample it with AutoGibbs or SubsetGibbs."
+            )
+        return self.sample(sample_shape)
 
     @property
     def support(self) -> BinaryCount:
@@ -62,8 +85,7 @@ class TruncatedBernoulli(CoinDistribution):
 
     def log_prob(self, value: Any) -> Array:
         value = support.outcome(TORCH, value, self.batch_shape, self._law.coins.size)
-        if self._validate_args and TORCH.is_concrete(self._law.coins.given):
-            self._validate_sample(value)
+        self._refuse_outside_support(value)
         return self._per_row(self._compute(density.log_prob, value))
 
     @property
@@ -113,11 +135,20 @@ class NonZeroBernoulli(TruncatedBernoulli):
         logits: Any = None,
         *,
         active: Any = None,
-        enumerable: bool | None = None,
+        enumerable: bool = False,
         validate_args: bool | None = None,
     ) -> None:
         options = {"active": active, "enumerable": enumerable, "validate_args": validate_args}
         super().__init__(probs, logits, at_least=1, **options)
+
+
+def _is_summing_out() -> bool:
+    """Whether the model runs under `infer_discrete`, or after its guide in an enumerating ELBO."""
+    return any(
+        isinstance(handler, EnumMessenger)
+        and (isinstance(outer, BlockMessenger) or handler.first_available_dim is None)
+        for outer, handler in pairwise([None, *_PYRO_STACK])
+    )
 
 
 def _law_of(d: TruncatedBernoulli | Independent) -> Law:

@@ -1,5 +1,6 @@
 """From a user's arguments to a `Law`, with an error for whatever is known to be wrong."""
 
+import math
 from numbers import Real
 from typing import Any
 
@@ -11,6 +12,8 @@ from exactdraw.counts.law import Bound, Coins, Law, with_batch_rank
 
 MAX_COINS = 50_000_000
 """Keeps products of counts and frequencies within 32-bit integers."""
+MAX_ENTRIES = 2**29
+"""The largest result whose size the caller did not state."""
 
 
 def make_coins(be: Backend, probs: Any, logits: Any, active: Any) -> Coins:
@@ -47,9 +50,12 @@ def coin_array(be: Backend, name: str, values: Any) -> Array:
 
 def to_array(be: Backend, x: Any) -> Array:
     """`x` as the host's array. It may be a list, a NumPy array or a pandas column."""
-    from_numpy = isinstance(x, np.ndarray) or hasattr(x, "to_numpy")
-    # The copy is writable and has no negative strides, as torch requires.
-    return be.asarray(np.array(x) if from_numpy else x)
+    if isinstance(x, np.ndarray) or hasattr(x, "to_numpy"):
+        # The copy is writable and has no negative strides, as torch requires. Frames of mixed
+        # dtypes come as objects.
+        x = np.array(x)
+        x = x.astype(float) if x.dtype == object else x
+    return be.asarray(x)
 
 
 def make_law(be: Backend, coins: Coins, at_least: Any, at_most: Any, exactly: Any) -> Law:
@@ -81,7 +87,7 @@ def bounded(coins: Coins, at_least: Bound, at_most: Bound) -> Law:
 def check_bound(be: Backend, name: str, bound: Any) -> None:
     """Refuse a concrete bound that is not a whole number of at least 0."""
     if be.is_concrete(bound):
-        values = _numpy(be, bound)
+        values = as_numpy(be, bound)
         if (bad := ~((values >= 0) & (values == np.floor(values)))).any():
             raise ValueError(
                 f"{name} counts coins, so it must be a whole number that is not negative, "
@@ -91,7 +97,7 @@ def check_bound(be: Backend, name: str, bound: Any) -> None:
 
 def check_order(be: Backend, at_least: Any, at_most: Any) -> None:
     if be.is_concrete(at_least) and be.is_concrete(at_most):
-        low, high = np.broadcast_arrays(_numpy(be, at_least), _numpy(be, at_most))
+        low, high = np.broadcast_arrays(as_numpy(be, at_least), as_numpy(be, at_most))
         if (bad := low > high).any():
             raise ValueError(
                 f"at_least cannot exceed at_most, but {first('at_least', low, bad)} and "
@@ -116,6 +122,16 @@ def check_values(be: Backend, law: Law) -> None:
             f"{first(name, values, bad)}. Mark coins that are missing with active=False."
         )
     _check_feasible(be, law, (values == always).sum(-1), (values > never).sum(-1))
+
+
+def check_entries(what: str, shape: tuple[int, ...], remedy: str) -> None:
+    """Refuse a result that is too large to hold."""
+    if (entries := math.prod(shape)) > MAX_ENTRIES:
+        raise ValueError(
+            f"{what} would have shape {shape}: {entries:,} entries, or "
+            f"{entries * 4 // 2**30:,} GiB of memory in single precision. "
+            f"The limit is {MAX_ENTRIES:,} entries. {remedy}"
+        )
 
 
 def broadcast(shapes: dict[str, Shape]) -> Shape:
@@ -144,7 +160,7 @@ def first(name: str, values: Any, bad: Any) -> str:
 def _check_feasible(be: Backend, law: Law, sure: Any, possible: Any) -> None:
     if not (be.is_concrete(law.at_least) and be.is_concrete(law.at_most)):
         return
-    low, high = _numpy(be, law.at_least), _numpy(be, law.at_most)
+    low, high = as_numpy(be, law.at_least), as_numpy(be, law.at_most)
     low, high, sure, possible = np.broadcast_arrays(low, high, sure, possible)
     lower, upper = ("exactly", "exactly") if law.exact else ("at_least", "at_most")
     if (bad := low > possible).any():
@@ -164,7 +180,7 @@ def _bound(be: Backend, name: str, bound: Any, coins: Coins) -> Bound:
     bound = bound if isinstance(bound, Real) else to_array(be, bound)
     check_bound(be, name, bound)
     if name != "at_most" and be.is_concrete(bound):
-        values = _numpy(be, bound)
+        values = as_numpy(be, bound)
         if (bad := values > size).any():
             raise ValueError(
                 f"No outcome is possible: {first(name, values, bad)}, but there are only "
@@ -205,5 +221,6 @@ def _name(coins: Coins) -> str:
     return "logits" if coins.probs is None else "probs"
 
 
-def _numpy(be: Backend, x: Any) -> Any:
+def as_numpy(be: Backend, x: Any) -> Any:
+    """A concrete bound, which may be a number."""
     return np.asarray(x) if isinstance(x, Real) else be.to_numpy(x)

@@ -15,8 +15,10 @@ class CountsBackend(Backend, Protocol):
         step: Callable[[State], State],
         init: State,
         limit: int,
+        *,
+        differentiable: bool = False,
     ) -> State:
-        """`while_loop` for at most `limit` steps.
+        """`while_loop` for at most `limit` steps, which if `differentiable` passes gradients on.
 
         A host that cannot trace the test takes every step, so `step` must leave a finished
         state as it is.

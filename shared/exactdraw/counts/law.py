@@ -104,6 +104,11 @@ def settle(be: Backend, law: Law) -> Rows:
     return Rows(coins, logits, low, high, sure, possible, valid)
 
 
+def constant_rows(be: Backend, law: Law) -> Rows:
+    """`settle`, for results that have no derivative."""
+    return settle(be, replace(law, coins=law.coins.with_given(be.stop_gradient(law.coins.given))))
+
+
 def with_batch_rank(be: Backend, law: Law, rank: int) -> Law:
     """The same law with `rank` batch axes in every array, so that stacking them stays aligned."""
 

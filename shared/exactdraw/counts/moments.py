@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from exactdraw.backend import Array
+from exactdraw.counts.arguments import check_entries
 from exactdraw.counts.arrays import arange, count, nan_unless, shape_of, snap
 from exactdraw.counts.backend import CountsBackend
 from exactdraw.counts.density import tilted_mass
@@ -12,9 +13,6 @@ from exactdraw.counts.pareto import largest
 from exactdraw.counts.sharing import shared
 from exactdraw.counts.spectrum import Spectrum, bounded_terms, spectrum_of, turn, window
 from exactdraw.counts.tilt import Tilt, Tilted, count_weights, find_tilt, tilted
-
-MAX_ENTRIES = 2**29
-"""The largest array that `pairwise_mean` or an enumeration will return."""
 
 
 class Solved(NamedTuple):
@@ -64,12 +62,16 @@ def possible_sides(be: CountsBackend, rows: Rows) -> tuple[Array, Array]:
     return sure | (room & ~never), never | (slack & ~sure)
 
 
-def excess_moments(be: CountsBackend, solved: Solved) -> tuple[Array, Array]:
-    """The mean of (count - anchor), and the variance of the count."""
-    xp = be.xp
+def count_window(be: CountsBackend, solved: Solved) -> tuple[Array, Array]:
+    """The counts that hold all the mass within the bounds, and their probabilities."""
     counts, pmf = window(be, solved.spectrum, solved.rows.coins.size)
     pmf = pmf * count_weights(be, solved.rows, solved.tilt, counts)
-    pmf = pmf / xp.sum(pmf, axis=-1, keepdims=True)
+    return counts, pmf / be.xp.sum(pmf, axis=-1, keepdims=True)
+
+
+def excess_moments(be: CountsBackend, solved: Solved) -> tuple[Array, Array]:
+    """The mean of (count - anchor), and the variance of the count."""
+    xp, (counts, pmf) = be.xp, count_window(be, solved)
     excess = counts - solved.tilt.anchor[..., None]
     mean = xp.sum(pmf * excess, axis=-1)
     return mean, xp.sum(pmf * (excess - mean[..., None]) ** 2, axis=-1)
@@ -120,16 +122,6 @@ def pairwise_mean(be: CountsBackend, law: Law) -> Array:
 def check_pairwise(shape: tuple[int, ...]) -> None:
     remedy = "Use fewer rows at a time, or estimate the pairs that you need from draws."
     check_entries("pairwise_mean()", (*shape, shape[-1]), remedy)
-
-
-def check_entries(what: str, shape: tuple[int, ...], remedy: str) -> None:
-    """Refuse a result that is too large to hold."""
-    if (entries := math.prod(shape)) > MAX_ENTRIES:
-        raise ValueError(
-            f"{what} would have shape {shape}: {entries:,} entries, or "
-            f"{entries * 4 // 2**30:,} GiB of memory in single precision. "
-            f"The limit is {MAX_ENTRIES:,} entries. {remedy}"
-        )
 
 
 def _marginals(be: CountsBackend, law: Law) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from exactdraw.counts import moments, non_zero, pareto, strata
 from exactdraw.counts.arguments import bounded
 from exactdraw.counts.arrays import arange, nan_unless, shape_of
 from exactdraw.counts.backend import CountsBackend
-from exactdraw.counts.law import Bound, Coins, Law, Rows, settle
+from exactdraw.counts.law import Bound, Coins, Law, Rows, constant_rows
 
 _ONES_PER_DRAW = 32
 """A Pareto draw costs about as much as this many levels of the table of strata."""
@@ -24,7 +24,7 @@ def draw(be: CountsBackend, key: Key, logits: Array, at_least: Bound, at_most: B
 
 def sample(be: CountsBackend, key: Key, law: Law, shape: Shape, dtype: Any) -> Array:
     """Vectors of zeros and ones, one for each element of `shape`."""
-    xp, rows, size = be.xp, _constant_rows(be, law), law.coins.size
+    xp, rows, size = be.xp, constant_rows(be, law), law.coins.size
     cap = min(law.at_most, size) if isinstance(law.at_most, int) else size
     if cap <= 0 or math.prod(shape) == 0:
         draws = xp.zeros_like(xp.broadcast_to(rows.logits, (*shape, size)), dtype=dtype)
@@ -51,7 +51,7 @@ def sample_straight_through(be: CountsBackend, key: Key, law: Law, shape: Shape)
 
 def sample_indices(be: CountsBackend, key: Key, law: Law, shape: Shape, width: int) -> Array:
     """The ascending positions of the ones, padded with -1 to `width`."""
-    xp, rows, size = be.xp, _constant_rows(be, law), law.coins.size
+    xp, rows, size = be.xp, constant_rows(be, law), law.coins.size
     if width == 0 or math.prod(shape) == 0:
         return xp.broadcast_to(be.asarray(0, rows.low, xp.asarray(0).dtype), (*shape, width))
     if _suits_strata(be, rows, shape, width):
@@ -90,11 +90,6 @@ def _ones(be: CountsBackend, flags: Array, width: int) -> Array:
         xp.astype(arange(be, width, flags), xp.int32), (shape_of(flags)[0], width)
     )
     return xp.astype(be.searchsorted(seen, wanted), xp.asarray(0).dtype)
-
-
-def _constant_rows(be: CountsBackend, law: Law) -> Rows:
-    rows = settle(be, law)
-    return rows._replace(coins=rows.coins.with_given(be.stop_gradient(rows.coins.given)))
 
 
 def _blanked(be: CountsBackend, rows: Rows, draws: Array) -> Array:

@@ -7,10 +7,16 @@ from typing import Any
 import numpy as np
 
 from exactdraw.backend import Array, Backend, Shape
-from exactdraw.counts.arguments import broadcast, check_bound, check_order, make_mask, to_array
+from exactdraw.counts.arguments import (
+    broadcast,
+    check_bound,
+    check_entries,
+    check_order,
+    make_mask,
+    to_array,
+)
 from exactdraw.counts.arrays import count, shape_of
 from exactdraw.counts.law import Bound, Law
-from exactdraw.counts.moments import check_entries
 
 
 def checked(
