@@ -36,7 +36,11 @@ class JaxBackend:
         return not isinstance(x, jax.core.Tracer)
 
     def split(self, key: Key, num: int = 2) -> Sequence[Key]:
-        return jax.random.split(key, num)
+        data = jax.random.key_data(key)
+        words = jnp.stack(threefry.blocks(key, (num, data.size // 2)), axis=-1).reshape(num, -1)
+        if key.dtype == data.dtype:
+            return words
+        return jax.random.wrap_key_data(words, impl=jax.random.key_impl(key))
 
     def bits(self, key: Key, shape: Shape, like: Array) -> Array:
         high, low = threefry.blocks(key, shape)

@@ -7,7 +7,6 @@ from typing import Any
 import array_api_compat.torch as xp
 import numpy as np
 import torch
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils._pytree import tree_map
 
 from exactdraw.backend import Array, Key, Shape, State
@@ -17,7 +16,7 @@ _BULK_WORDS = 16_384
 
 
 def _tracing() -> bool:
-    return torch.jit.is_tracing() or get_proxy_mode() is not None
+    return torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack() > 0
 
 
 def _words(size: int, device: torch.device) -> Array:

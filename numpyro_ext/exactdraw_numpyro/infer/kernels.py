@@ -1,0 +1,77 @@
+"""The Gibbs kernels that are derived from a model."""
+
+from collections.abc import Sequence
+
+from exactdraw.gibbs import planner
+from exactdraw.gibbs.model import Model
+from exactdraw_numpyro.infer.kernel import Kernel
+from exactdraw_numpyro.infer.nuts import Nuts
+
+
+class ARS(Kernel):
+    """Gibbs updates of continuous sites by adaptive rejection from their conditionals.
+
+    Conditionally independent elements are drawn at once, and coupled ones in turn. A draw is
+    exact where the conditional is log-concave, and a valid Markov step elsewhere. If the kernel
+    holds both a plate of effects and their shared parameters, it interweaves them.
+
+    Args:
+        model: the model. Alone, the kernel updates all its latent sites; as a block of `Gibbs`,
+            those that it is given.
+
+    Example:
+        >>> def model(y):
+        ...     with numpyro.plate("groups", len(y)):
+        ...         theta = numpyro.sample("theta", dist.Normal(0, 2))
+        ...         numpyro.sample("y", dist.Poisson(jnp.exp(theta)), obs=y)
+        >>> mcmc = MCMC(ed.ARS(model), num_warmup=50, num_samples=200, progress_bar=False)
+        >>> mcmc.run(key, jnp.array([0, 4, 40]))
+        >>> mcmc.get_samples()["theta"].shape
+        (200, 3)
+    """
+
+    def plan(self, model: Model, names: Sequence[str]) -> planner.Plan:
+        return planner.plan_ars(model, names)
+
+
+class SubsetGibbs(Kernel):
+    """Gibbs updates of `TruncatedBernoulli` and `Bernoulli` sites.
+
+    Where the likelihood factorises over the coins, the whole site is drawn exactly. Otherwise coins
+    are added, dropped and swapped within the support. A continuous site of the same shape that is
+    in the same block is taken as coefficients, each of which moves with the coin that gates it.
+
+    Args:
+        model: the model.
+
+    Example:
+        >>> def model():
+        ...     numpyro.sample("gamma", ed.TruncatedBernoulli(logits=jnp.zeros(10), exactly=3))
+        >>> print(ed.explain(ed.SubsetGibbs(model)))  # doctest: +ELLIPSIS
+        site   shape  sampler      why
+        gamma  (10,)  SubsetGibbs  the likelihood factorises over the coins, so ...
+    """
+
+    def plan(self, model: Model, names: Sequence[str]) -> planner.Plan:
+        return planner.plan_subset(model, names)
+
+
+class AutoGibbs(Kernel):
+    """A Gibbs sampler that chooses its own blocks.
+
+    Plates of independent continuous elements get the moves of `ARS`, coins those of `SubsetGibbs`,
+    other discrete sites exact draws or slice steps, and the rest NUTS. `explain` shows the choice.
+
+    Args:
+        model: the model.
+
+    Example:
+        >>> def model(X, y):
+        ...     beta = numpyro.sample("beta", dist.Normal(0, 1).expand([X.shape[1]]))
+        ...     numpyro.sample("y", dist.Bernoulli(logits=X @ beta), obs=y)
+        >>> "NUTS" in ed.explain(ed.AutoGibbs(model), jnp.ones((20, 8)), jnp.ones(20))
+        True
+    """
+
+    def plan(self, model: Model, names: Sequence[str]) -> planner.Plan:
+        return planner.plan_auto(model, names, Nuts)

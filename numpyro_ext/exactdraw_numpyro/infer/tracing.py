@@ -1,0 +1,145 @@
+"""A JAX function as a graph of the core."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+
+from exactdraw.backend import Array
+from exactdraw.tracing import graph
+from exactdraw.tracing.graph import Axes, Moved, Node
+
+_ELEMENTWISE = frozenset(
+    """abs acos acosh add add_any and asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil
+    clamp convert_element_type copy copy_p cos cosh digamma div eq erf erf_inv erfc exp exp2 expm1
+    floor ge gt igamma igammac integer_pow is_finite le lgamma log log1p logistic lt max min mul ne
+    neg nextafter not or polygamma pow regularized_incomplete_beta rem round rsqrt select_n sign sin
+    sinh sqrt square stop_gradient sub tan tanh xor zeta""".split()  # noqa: SIM905
+)
+# For operations that only move data: how many leading operands are data, the rest being indices.
+_MOVES = {
+    **dict.fromkeys(["broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "tile"], 1),
+    **dict.fromkeys(["slice", "dynamic_slice", "gather", "split", "unstack"], 1),
+    **dict.fromkeys(["pad", "dynamic_update_slice"], 2),
+    **dict.fromkeys(["concatenate", "stack"]),
+}
+_LINEAR = {
+    **{name: name for name in ("add", "sub", "neg", "mul", "div")},
+    **dict.fromkeys(["broadcast_in_dim", "reshape", "squeeze", "transpose", "copy"], "copy"),
+    "reduce_sum": "sum",
+}
+
+
+def trace(
+    fn: Callable[[dict[Any, Array]], dict[Any, Any]], inputs: dict[Any, Any]
+) -> dict[Any, Node]:
+    """The nodes of what `fn` returns. All that does not depend on `inputs` is computed now."""
+    keys: list[Any] = []
+
+    def flat(*arrays: Array) -> list[Array]:
+        outputs = fn(dict(zip(inputs, arrays, strict=True)))
+        keys.extend(outputs)
+        return [jnp.asarray(x) for x in outputs.values()]
+
+    jaxpr = jax.make_jaxpr(flat)(*inputs.values())
+    nodes = [graph.input_node(key, x.shape) for key, x in inputs.items()]
+    return dict(zip(keys, _inline(jaxpr, nodes, None), strict=True))
+
+
+def _inline(closed: ClosedJaxpr, args: Sequence[Node], caller: str | None) -> list[Node]:
+    jaxpr = closed.jaxpr
+    nodes = dict(zip(jaxpr.constvars, map(graph.constant, closed.consts), strict=True))
+    nodes.update(zip(jaxpr.invars, args, strict=True))
+
+    def read(var: Any) -> Node:
+        return graph.constant(var.val) if isinstance(var, Literal) else nodes[var]
+
+    for eqn in jaxpr.eqns:
+        nodes.update(zip(eqn.outvars, _apply(eqn, [*map(read, eqn.invars)], caller), strict=True))
+    return [*map(read, jaxpr.outvars)]
+
+
+def _apply(eqn: JaxprEqn, args: list[Node], caller: str | None) -> list[Node]:
+    """The results of one equation, named after the outermost jitted function that holds it."""
+    primitive = eqn.primitive.name
+    if all(arg.is_constant for arg in args):
+        return [*map(graph.constant, _run_now(eqn, *(arg.value for arg in args)))]
+    if primitive in ("jit", "pjit"):
+        return _inline(eqn.params["jaxpr"], args, caller or eqn.params["name"].lstrip("_"))
+    name, shapes = caller or primitive, [getattr(var.aval, "shape", ()) for var in eqn.outvars]
+    links: Sequence[Any]
+    if primitive in ("custom_jvp_call", "custom_vjp_call"):
+        # It runs whole, to keep its derivative, but its elements depend as those of its body do.
+        body = _inline(eqn.params["call_jaxpr"], args, caller)
+        links = [graph.broadcasting([node], len(node.shape)) for node in body]
+    else:
+        links = [_links(eqn, args, k, len(shape)) for k, shape in enumerate(shapes)]
+    results = Node(name, (), partial(_run, eqn), args)
+    summands = graph.linear(_LINEAR.get(primitive), args, shapes[0]) if shapes else ()
+    return [
+        Node(name, shape, itemgetter(k), [results], links=links[k], summands=summands)
+        for k, shape in enumerate(shapes)
+    ]
+
+
+def _run(eqn: JaxprEqn, *args: Array) -> list[Array]:
+    results = eqn.primitive.bind(*args, **eqn.primitive.get_bind_params(eqn.params))
+    return results if eqn.primitive.multiple_results else [results]
+
+
+def _run_now(eqn: JaxprEqn, *args: Array) -> list[Array]:
+    """Concrete arguments give a concrete result, even while the caller is being traced."""
+    traced = any(isinstance(arg, jax.core.Tracer) for arg in args)
+    with nullcontext() if traced else jax.core.eval_context():
+        return _run(eqn, *args)
+
+
+def _links(
+    eqn: JaxprEqn, args: list[Node], output: int, ndim: int
+) -> Sequence[Axes | Moved] | None:
+    name, params = eqn.primitive.name, eqn.params
+    if name in _ELEMENTWISE:
+        return graph.broadcasting(args, ndim)
+    if name.startswith(("reduce_", "arg")) and "axes" in params:
+        return [graph.mixing(args[0], params["axes"], ndim)]
+    if name.startswith("cum"):
+        return [graph.mixing(args[0], [params["axis"]], ndim)]
+    if name == "sort":
+        return [graph.mixing(arg, [params["dimension"]], ndim) for arg in args]
+    if name == "dot_general":
+        return _contraction(args, *params["dimension_numbers"])
+    if name == "broadcast_in_dim":
+        return [Axes(args[0], params["broadcast_dimensions"])]
+    if name in _MOVES:
+        is_data = [k < (_MOVES[name] or len(args)) for k in range(len(args))]
+    elif name == "scatter" and (params["unique_indices"] or args[1].size == 1):
+        is_data = [True, False, True]
+    else:
+        return None
+    if any(arg.inputs and not data for arg, data in zip(args, is_data, strict=True)):
+        return None
+
+    def rearrange(*numbers: Array) -> Array:
+        moved = iter(numbers)
+        operands = [next(moved) if d else arg.value for arg, d in zip(args, is_data, strict=True)]
+        fill = {"fill_value": 0} if name == "gather" else {}
+        return _run_now(eqn.replace(params={**params, **fill}), *operands)[output]
+
+    return [Moved([arg for arg, data in zip(args, is_data, strict=True) if data], rearrange)]
+
+
+def _contraction(args: list[Node], summed: Any, batch: Any) -> list[Axes]:
+    """A product has the batch axes first, and then the other axes of each factor in turn."""
+    links, position = [], len(batch[0])
+    for arg, arg_summed, arg_batch in zip(args, summed, batch, strict=True):
+        free = [k for k in range(len(arg.shape)) if k not in (*arg_summed, *arg_batch)]
+        targets = {axis: k for k, axis in enumerate(arg_batch)}
+        targets |= {axis: position + k for k, axis in enumerate(free)}
+        links.append(Axes(arg, tuple(targets.get(k) for k in range(len(arg.shape)))))
+        position += len(free)
+    return links

@@ -1,0 +1,27 @@
+"""A finished run as ArviZ's `InferenceData`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from exactdraw.backend import Array, Backend
+from exactdraw.extras import require
+from exactdraw.gibbs.sites import Statement
+
+
+def inference_data(be: Backend, **groups: Mapping[str, Array]) -> Any:
+    """The named groups of arrays, which but for `observed_data` start with (chain, draw)."""
+    require("arviz", extra="arviz")
+    import arviz
+
+    return arviz.from_dict(
+        **{
+            group: {name: be.to_numpy(be.asarray(x)) for name, x in arrays.items()}
+            for group, arrays in groups.items()
+            if arrays
+        }
+    )
+
+
+def has_data(statement: Statement) -> bool:
+    """Whether a statement is an observation. A `factor` is observed too, but its value is empty."""
+    return statement.observed and 0 not in statement.value.shape
