@@ -1,3 +1,6 @@
 """Public names."""
 
-__all__: list[str] = []
+from exactdraw_numpyro.distributions.log_concave import LogConcave
+from exactdraw_numpyro.univariate import arms, ars
+
+__all__ = ["LogConcave", "arms", "ars"]

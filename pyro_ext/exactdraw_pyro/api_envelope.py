@@ -1,3 +1,6 @@
 """Public names."""
 
-__all__: list[str] = []
+from exactdraw_pyro.distributions.log_concave import LogConcave
+from exactdraw_pyro.univariate import arms, ars
+
+__all__ = ["LogConcave", "arms", "ars"]

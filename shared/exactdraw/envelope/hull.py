@@ -9,6 +9,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from exactdraw.backend import Array, Backend
+from exactdraw.envelope.backend import EnvelopeBackend
 
 
 class Hull(NamedTuple):
@@ -37,8 +38,16 @@ def build(
     """
     xp = be.xp
     low, high = (xp.broadcast_to(be.asarray(x, points), points[:1].shape) for x in (low, high))
-    edges = xp.concat([low, _crossings(be, points, values, slopes), high])
+    edges = xp.concat([low, crossings(be, points, values, slopes), high])
     return from_lines(be, edges, points, values, slopes)
+
+
+def of_chords(be: Backend, points: Array, values: Array) -> Hull:
+    """The chords between ascending `points`, which lie below a concave function."""
+    xp, gap = be.xp, points[1:] - points[:-1]
+    slopes = xp.where(gap > 0, (values[1:] - values[:-1]) / gap, 0.0)
+    higher = xp.where(slopes > 0, points[1:], points[:-1])
+    return from_lines(be, points, higher, xp.maximum(values[1:], values[:-1]), slopes)
 
 
 def from_lines(be: Backend, edges: Array, points: Array, values: Array, slopes: Array) -> Hull:
@@ -63,10 +72,8 @@ def propose(be: Backend, hull: Hull, pick: Array, place: Array) -> tuple[Array, 
     mass = xp.exp(hull.log_mass - xp.max(hull.log_mass, axis=0))
     *before, total = accumulate(xp.unstack(mass), initial=xp.zeros_like(mass[0]))
     passed = pick * total >= xp.stack(before)
-    anchor, peak, scale, decay = _select(be, passed, hull.anchor, hull.peak, hull.scale, hull.decay)
-    x = anchor + scale * xp.log1p(place * decay)
-    x = xp.minimum(xp.maximum(x, hull.edges[0]), hull.edges[-1])
-    return x, peak + (x - anchor) / scale
+    fields = _select(be, passed, hull.anchor, hull.peak, hull.scale, hull.decay)
+    return _invert(be, hull, place, *fields)
 
 
 def height(be: Backend, hull: Hull, x: Array) -> Array:
@@ -76,7 +83,24 @@ def height(be: Backend, hull: Hull, x: Array) -> Array:
     return peak + slope * (x - anchor)
 
 
-def _crossings(be: Backend, points: Array, values: Array, slopes: Array) -> Array:
+def propose_many(be: EnvelopeBackend, hull: Hull, pick: Array, place: Array) -> tuple[Array, ...]:
+    """`propose` for vectors of uniforms from one hull of any size. Also returns the pieces."""
+    _, mass_so_far = _masses(be, hull)
+    piece = be.searchsorted(mass_so_far[1:-1], pick * mass_so_far[-1])
+    return *_place(be, hull, piece, place), piece
+
+
+def quantiles(be: EnvelopeBackend, hull: Hull, fractions: Array) -> tuple[Array, Array]:
+    """The points that cut these fractions off one hull's mass, and its height at them."""
+    xp = be.xp
+    mass, mass_so_far = _masses(be, hull)
+    wanted = fractions * mass_so_far[-1]
+    piece = be.searchsorted(mass_so_far[1:-1], wanted)
+    share = xp.clip((wanted - be.take(mass_so_far, piece)) / be.take(mass, piece), 0.0, 1.0)
+    return _place(be, hull, piece, xp.where(be.take(hull.slope, piece) > 0, 1 - share, share))
+
+
+def crossings(be: Backend, points: Array, values: Array, slopes: Array) -> Array:
     """Where each tangent meets the next, clipped to lie between their points."""
     xp = be.xp
     info = xp.finfo(points.dtype)
@@ -95,3 +119,23 @@ def _select(be: Backend, passed: Array, *fields: Array) -> list[Array]:
     steps = xp.astype(passed, fields[0].dtype)
     chosen = xp.concat([steps[:-1] - steps[1:], steps[-1:]])
     return [xp.sum(chosen * field, axis=0) for field in fields]
+
+
+def _masses(be: Backend, hull: Hull) -> tuple[Array, Array]:
+    mass = be.xp.exp(hull.log_mass - be.xp.max(hull.log_mass))
+    return mass, be.xp.cumulative_sum(mass, include_initial=True)
+
+
+def _place(be: EnvelopeBackend, hull: Hull, piece: Array, place: Array) -> tuple[Array, Array]:
+    fields = hull.anchor, hull.peak, hull.scale, hull.decay
+    return _invert(be, hull, place, *(be.take(field, piece) for field in fields))
+
+
+def _invert(
+    be: Backend, hull: Hull, place: Array, anchor: Array, peak: Array, scale: Array, decay: Array
+) -> tuple[Array, Array]:
+    """The point with a share `place` of its piece between it and the anchor, and its height."""
+    xp = be.xp
+    x = anchor + scale * xp.log1p(place * decay)
+    x = xp.minimum(xp.maximum(x, hull.edges[0]), hull.edges[-1])
+    return x, peak + (x - anchor) / scale

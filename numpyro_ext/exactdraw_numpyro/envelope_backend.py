@@ -1,0 +1,51 @@
+"""The core's `EnvelopeBackend` protocol in JAX."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from exactdraw.backend import Array
+from exactdraw_numpyro.backend import JaxBackend
+
+_ROWS_PER_BLOCK = 16
+
+
+class JaxEnvelopeBackend(JaxBackend):
+    """See `exactdraw.envelope.backend.EnvelopeBackend` for what each method means."""
+
+    constant_function = staticmethod(lax.stop_gradient)
+
+    def take(self, table: Array, index: Array) -> Array:
+        return jnp.take(table, index, axis=-1, mode="clip")
+
+    def take_rows(self, table: Array, index: Array) -> Array:
+        return jnp.take_along_axis(table, index, axis=0, mode="clip")
+
+    def positions(self, mask: Array, size: int) -> Array:
+        index = jnp.arange(mask.shape[0], dtype=jnp.int32)
+        rank = jnp.where(mask, jnp.cumsum(mask, dtype=jnp.int32) - 1, size)
+        return self.scatter(jnp.full(size, mask.shape[0], jnp.int32), rank, index)
+
+    def scatter(self, array: Array, index: Array, values: Array) -> Array:
+        return array.at[index].set(values, mode="drop", wrap_negative_indices=False)
+
+    def reserve(self, array: Array, size: int) -> Array:
+        return jnp.concatenate([array, jnp.repeat(array[-1:], size - array.shape[0], axis=0)])
+
+    def map_rows(self, fn: Callable[..., Array], count: Array, *arrays: Array) -> Array:
+        blocks = [x.reshape(-1, _ROWS_PER_BLOCK, *x.shape[1:]) for x in arrays]
+        shape = jax.eval_shape(fn, *(x[0] for x in blocks))
+
+        # Recomputed in the backward pass, so that a skipped block stores nothing.
+        @jax.checkpoint
+        def block(inputs: tuple[Array, list[Array]]) -> Array:
+            start, rows = inputs
+            return lax.cond(start < count, lambda: fn(*rows), lambda: jnp.zeros_like(shape))
+
+        starts = jnp.arange(0, arrays[0].shape[0], _ROWS_PER_BLOCK)
+        return lax.map(block, (starts, blocks)).reshape(-1, *shape.shape[1:])
+
+
+JAX = JaxEnvelopeBackend()

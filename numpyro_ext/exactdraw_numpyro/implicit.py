@@ -1,0 +1,35 @@
+"""Implicit gradients for draws from a log-concave target."""
+
+from functools import partial
+from typing import Any
+
+import jax
+from jax.custom_derivatives import SymbolicZero
+
+from exactdraw.backend import Array
+from exactdraw.envelope import batched, members
+from exactdraw.envelope.target import Target
+from exactdraw_numpyro.envelope_backend import JAX
+
+member_at = jax.jit(partial(batched.at, JAX), static_argnames=("member", "shape"))
+
+
+@jax.custom_jvp
+def reparametrize(target: Target, draws: Array) -> Array:
+    """`draws`. The quadrature behind their gradient runs only if that is asked for."""
+    return draws
+
+
+@partial(reparametrize.defjvp, symbolic_zeros=True)
+def _reparametrize_jvp(primals: tuple[Target, Array], tangents: tuple[Any, Any]) -> Any:
+    target, draws = primals
+    leaves, structure = jax.tree.flatten(target)
+    # Only what moves is differentiated: the derivative in a constant, such as a power, may be NaN.
+    rates = dict(enumerate(structure.flatten_up_to(tangents[0])))
+    rates = {i: rate for i, rate in rates.items() if not isinstance(rate, SymbolicZero)}
+
+    def follow(moving: dict[int, Array]) -> Array:
+        moved = structure.unflatten([moving.get(i, leaf) for i, leaf in enumerate(leaves)])
+        return member_at(members.reparametrize, moved, draws, draws.shape)[0]
+
+    return jax.jvp(follow, ({i: leaves[i] for i in rates},), (rates,))

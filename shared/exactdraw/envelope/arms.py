@@ -1,0 +1,115 @@
+"""Adaptive rejection Metropolis sampling (Gilks, Best and Tan 1995) of any smooth target.
+
+The hull adapts first, where it is too high and, as in IA2RMS (Martino, Read and Luengo 2015),
+where it is too low. It is then frozen, so the chain that follows leaves the target invariant.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from exactdraw.backend import Array, Key
+from exactdraw.envelope import hull as hulls
+from exactdraw.envelope import mesh as meshes
+from exactdraw.envelope.backend import EnvelopeBackend
+from exactdraw.envelope.faults import Fault, flag, or_nan
+from exactdraw.envelope.lanes import until_accepted
+from exactdraw.envelope.mesh import Mesh
+from exactdraw.envelope.target import Target, evaluate, interior
+
+_MAX_PILOTS = 12
+_TOLERATED_EXCESS = 0.2
+
+
+class Chain(NamedTuple):
+    """The result of `arms`."""
+
+    samples: Array
+    num_evals: Array
+    """Evaluations of the log density, adaptation included."""
+    accept_rate: Array
+    """The share of Metropolis steps that moved. Near 1, the draws are nearly independent."""
+
+
+def draw(be: EnvelopeBackend, key: Key, target: Target, count: int) -> tuple[Chain, Array]:
+    """A chain of `count` steps on a target whose arrays are scalars, and its fault."""
+    xp, (pilot_key, first_key, retry_key, step_key) = be.xp, be.split(key, 4)
+    mesh = _adapt(be, pilot_key, target, min(max(count // 4, 512), 16_384))
+    hull, fault = meshes.hull(be, mesh), meshes.fault(be, target, mesh)
+
+    def attempt(key: Key, size: int) -> tuple[Array, Array]:
+        x, excess, u = _propose(be, key, target, mesh, hull, size)
+        return x, xp.where(fault == 0, xp.where(xp.log(u) < excess, excess, math.nan), 0.0)
+
+    def retry(key: Key, slots: Array) -> tuple[Array, Array]:
+        x, excess = attempt(key, slots.shape[0])
+        return x[None], excess[None]
+
+    x, excess, retries = until_accepted(be, retry_key, retry, *attempt(first_key, count + 1))
+    fault = flag(be, fault, xp.any(xp.isnan(excess)), Fault.UNSETTLED)
+    moved, state = _metropolis(be, step_key, xp.clip(excess, min=0.0))
+    rate = xp.mean(xp.astype(moved[1:], x.dtype))
+    samples, evals = be.take(x, state[1:]), mesh.num_evals + count + 1 + retries
+    return Chain(or_nan(be, samples, fault), evals, or_nan(be, rate, fault)), fault
+
+
+def _propose(
+    be: EnvelopeBackend, key: Key, target: Target, mesh: Mesh, hull: hulls.Hull, size: int
+) -> tuple[Array, Array, Array]:
+    """Proposals, the target's height above the hull at them, and a spare uniform for each."""
+    u = be.uniform(key, (3, size), target.low)
+    x, height, _ = hulls.propose_many(be, hull, u[0], u[1])
+    low, high = interior(be, target)
+    x = be.xp.where(x > low, be.xp.minimum(x, high), low)
+    return x, evaluate(be, target, x) - be.xp.max(mesh.points.value) - height, u[2]
+
+
+def _adapt(be: EnvelopeBackend, key: Key, target: Target, pilot_size: int) -> Mesh:
+    """Refine the mesh, and again around any pilot proposals at which the hull proves too low."""
+    xp = be.xp
+
+    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        pilots, key, mesh, _ = state
+        key, subkey = be.split(key)
+        mesh = meshes.refine(be, target, mesh)
+        x, excess, _ = _propose(be, subkey, target, mesh, meshes.hull(be, mesh), pilot_size)
+        # The worst of each group: no sort, and points from every place where the hull is low.
+        shape = (meshes.POINTS_PER_ROUND, -1)
+        x, excess = xp.reshape(x, shape), xp.reshape(excess, shape)
+        worst = xp.argmax(excess, axis=1, keepdims=True)
+        too_low = xp.max(excess, axis=1) > _TOLERATED_EXCESS
+        mesh = meshes.add(be, target, mesh, xp.take_along_axis(x, worst, axis=1)[:, 0], too_low)
+        mesh = mesh._replace(num_evals=mesh.num_evals + pilot_size)
+        return pilots + 1, key, mesh, xp.any(too_low)
+
+    pilot_size -= pilot_size % meshes.POINTS_PER_ROUND
+    return be.while_loop(
+        lambda state: (state[0] < _MAX_PILOTS) & state[-1],
+        step,
+        (0, key, meshes.start(be, target), xp.ones_like(target.low, dtype=xp.bool)),
+    )[2]
+
+
+def _metropolis(be: EnvelopeBackend, key: Key, weight: Array) -> tuple[Array, Array]:
+    """Whether an independence chain with these log weights moves at each step, and where it is.
+
+    Each decision depends on the last move before it. All are taken at once and then corrected
+    until none changes. The first wrong one is right after each pass, so this ends, in practice
+    within a few passes, with the decisions that a loop over the steps would have taken.
+    """
+    xp, size = be.xp, weight.shape[0]
+    threshold = weight - xp.log(be.uniform(key, (size,), weight))
+    steps = be.asarray(np.arange(size, dtype=np.int32), weight, xp.int32)
+
+    def states(moved: Array) -> Array:
+        rank = xp.cumulative_sum(xp.astype(moved, xp.int32), dtype=xp.int32) - 1
+        return be.take(be.scatter(xp.zeros_like(steps), xp.where(moved, rank, size), steps), rank)
+
+    def correct(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        old, place, _ = state
+        moved = xp.concat([old[:1], threshold[1:] > be.take(weight, place[:-1])])
+        return moved, states(moved), xp.any(moved != old)
+
+    always = xp.ones_like(weight, dtype=xp.bool)
+    return be.while_loop(lambda state: state[-1], correct, (always, steps, always[0]))[:2]

@@ -1,0 +1,183 @@
+"""The members of `LogConcave`. Each returns its result, NaN where there is a fault, and the faults.
+
+A target has one axis of lanes here, and values have shape (n, lanes). `batched` does the reshaping.
+"""
+
+import math
+from typing import Any
+
+from exactdraw.backend import Array, Key
+from exactdraw.envelope import ars, extent, integrals, lanes, search
+from exactdraw.envelope.backend import EnvelopeBackend
+from exactdraw.envelope.faults import or_nan
+from exactdraw.envelope.integrals import Grid, Masses
+from exactdraw.envelope.target import (
+    Tangent,
+    Target,
+    column,
+    constant,
+    epsilon,
+    evaluate_smoothly,
+    horizon,
+    tangent,
+)
+
+Outcome = tuple[Array, Array]
+_MAX_NEWTON_STEPS = 200
+
+
+def sample(be: EnvelopeBackend, target: Target, key: Key, count: int) -> Outcome:
+    target = constant(be, target)
+    if target.low.shape == (1,) and count >= ars.BULK:
+        run = ars.draw(be, key, target.map(lambda part: part[0]), count)
+        return run.samples[:, None], run.tangents.fault[None]
+    return lanes.draw(be, key, target, count)
+
+
+def reparametrize(be: EnvelopeBackend, target: Target, x: Array) -> Outcome:
+    """Draws `x` with the first two derivatives that keep their cdf fixed."""
+    grid = integrals.grid(be, target)
+    upper = x > grid.panels.found.centre.x
+    return _outcome(be, grid, _follow(be, grid, integrals.masses(be, grid), x, upper, 0.0))
+
+
+def log_normalizer(be: EnvelopeBackend, target: Target) -> Outcome:
+    grid = integrals.grid(be, target)
+    return _outcome(be, grid, _log_mass(be, grid) + grid.panels.found.centre.value)
+
+
+def log_prob(be: EnvelopeBackend, target: Target, x: Array) -> Outcome:
+    xp, grid = be.xp, integrals.grid(be, target)
+    centre = grid.panels.found.centre
+    value = evaluate_smoothly(be, target, x, centre.x) - centre.value - _log_mass(be, grid)
+    return _outcome(be, grid, xp.where(xp.isnan(x), math.nan, value))
+
+
+def mean(be: EnvelopeBackend, target: Target) -> Outcome:
+    grid, (_, z, _, _) = _expectations(be, target)
+    return _outcome(be, grid, grid.panels.found.centre.x + grid.panels.found.span * z)
+
+
+def variance(be: EnvelopeBackend, target: Target) -> Outcome:
+    grid, (_, z, square, _) = _expectations(be, target)
+    return _outcome(be, grid, grid.panels.found.span**2 * (square - z * z))
+
+
+def entropy(be: EnvelopeBackend, target: Target) -> Outcome:
+    grid, (mass, _, _, value) = _expectations(be, target)
+    return _outcome(be, grid, be.xp.log(mass * grid.panels.found.span) - value)
+
+
+def cdf(be: EnvelopeBackend, target: Target, x: Array) -> Outcome:
+    xp, grid, far = be.xp, integrals.grid(be, target), horizon(be, x)
+    sums, upper = integrals.masses(be, grid), x > grid.panels.found.centre.x
+    share = integrals.tail(be, grid, sums, xp.clip(x, -far, far), upper) / sums.total
+    return _outcome(be, grid, xp.where(xp.isnan(x), math.nan, xp.where(upper, 1 - share, share)))
+
+
+def icdf(be: EnvelopeBackend, target: Target, q: Array) -> Outcome:
+    xp, grid = be.xp, integrals.grid(be, target)
+    sums, upper, proper = integrals.masses(be, grid), q > 0.5, (q > 0) & (q < 1)
+    share = xp.where(proper, xp.where(upper, 1 - q, q), 0.5)
+    fixed = Grid(constant(be, target), grid.panels, grid.panels.edges)
+    x = _solve(be, fixed, Masses(*map(be.stop_gradient, sums)), be.stop_gradient(share), upper)
+    x = _follow(be, grid, sums, x, upper, share - be.stop_gradient(share))
+    at_edge = grid.panels.extent.at_edge
+    low = xp.where(at_edge[0], grid.edges[0], target.low)
+    high = xp.where(at_edge[1], grid.edges[-1], target.high)
+    end = xp.where(q == 0, low, xp.where(q == 1, high, math.nan))
+    return _outcome(be, grid, xp.where(proper, x, end))
+
+
+def mode(be: EnvelopeBackend, target: Target) -> Outcome:
+    xp, fixed = be.xp, constant(be, target)
+    found = search.survey(be, fixed)
+    reach, centre, eps = extent.find(be, fixed, found), found.centre, epsilon(be, target.low)
+    walls = search.walls(be, reach.alive[0], reach.alive[1])
+
+    def close_enough(be: Any, below: Tangent, above: Tangent) -> Array:
+        return (above.x - below.x < eps * found.span) | (above.slope == 0)
+
+    below, above, _ = search.climb(be, fixed, centre, *walls, found.fault == 0, close_enough)
+    x = xp.where(below.slope < -above.slope, below.x, above.x)
+    # The mode moves so that a short chord across it stays level. This holds at a kink too.
+    across = x + column(be, [-1, 1], x) * eps**0.4 * (found.span + eps**0.5 * xp.abs(x))
+    across = xp.clip(across, reach.alive[0], reach.alive[1])
+    values, slopes = target.log_density(across, *target.params), tangent(be, fixed, across, x).slope
+    tilt, bend = values[1] - values[0], slopes[0] - slopes[1]
+    x = x + (tilt - be.stop_gradient(tilt)) / xp.where(bend > 1 / horizon(be, x), bend, math.inf)
+    ends = reach.ends + extent.motion(be, target, found, reach)
+    never_rises = (below.slope == math.inf) & (above.slope < 0)
+    x = xp.where(never_rises, ends[0], xp.where(above.slope == -math.inf, ends[1], x))
+    return or_nan(be, x, found.fault), found.fault
+
+
+def _outcome(be: EnvelopeBackend, grid: Grid, result: Array) -> Outcome:
+    return or_nan(be, result, grid.panels.fault), grid.panels.fault
+
+
+def _log_mass(be: EnvelopeBackend, grid: Grid) -> Array:
+    return be.xp.log(be.xp.sum(integrals.per_panel(be, grid), axis=0) * grid.panels.found.span)
+
+
+def _expectations(be: EnvelopeBackend, target: Target) -> tuple[Grid, tuple[Array, ...]]:
+    """The mass, and the means of z, of its square and of the log density."""
+    xp, grid = be.xp, integrals.grid(be, target)
+
+    def weights(z: Array, value: Array) -> Array:
+        return xp.stack([xp.ones_like(z), z, z * z, value], axis=2)
+
+    sums = xp.sum(integrals.per_panel(be, grid, weights), axis=0)
+    return grid, (sums[0], *xp.unstack(sums[1:] / sums[0]))
+
+
+def _follow(
+    be: EnvelopeBackend, grid: Grid, sums: Masses, x: Array, upper: Array, change: Any
+) -> Array:
+    """`x`, moving so that its tail's share moves only by `change`, whose value is zero."""
+    xp, found = be.xp, grid.panels.found
+    safe = xp.where(xp.isnan(x), found.centre.x, x)
+    share = integrals.tail(be, grid, sums, safe, upper) / sums.total
+    drift = (share - be.stop_gradient(share) - change) * sums.total
+    density = integrals.density(be, grid, safe)
+    step = xp.where(upper, drift, -drift) / xp.where(density > 0, density, math.inf) * found.span
+    slope = tangent(be, constant(be, grid.target), safe, safe).slope
+    # The density changes along the step, which matters to second derivatives.
+    return x + step - xp.where(xp.isfinite(slope), slope, 0.0) * step * step / 2
+
+
+def _solve(be: EnvelopeBackend, grid: Grid, sums: Masses, share: Array, upper: Array) -> Array:
+    """The point whose tail has this share, by Newton's method on the concave log of the tail."""
+    xp, edges, reach = be.xp, grid.edges, grid.panels.extent
+    eps, wanted = epsilon(be, share), share * sums.total
+    before = xp.where(upper, sums.total - wanted, wanted)
+    panel = be.searchsorted(sums.before[1:-1].T, before.T).T
+    left, right = be.take_rows(edges, panel), be.take_rows(edges, panel + 1)
+    # A deep tail reaches past the panels, but no further than an exponential would.
+    extra = xp.where(reach.abrupt, 0.0, 20 * (edges[-1] - edges[0]))
+    low = xp.broadcast_to(xp.maximum(edges[0] - extra[0], grid.target.low), share.shape)
+    high = xp.broadcast_to(xp.minimum(edges[-1] + extra[1], grid.target.high), share.shape)
+
+    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        steps, x, low, high, active = state
+        mass = integrals.tail(be, grid, sums, x, upper)
+        miss = xp.log(mass / wanted)
+        too_low = (miss > 0) == upper
+        low, high = xp.where(too_low, x, low), xp.where(too_low, high, x)
+        length = mass / integrals.density(be, grid, x) * grid.panels.found.span
+        newton = x + xp.where(upper, miss, -miss) * length
+        trusted = (newton >= low) & (newton <= high) & (mass > 0)
+        # Close to an edge at 0, the answer may be many decades nearer than the last point.
+        margin = 0.5 - 0.4999 * (steps % 2)
+        gap = margin * (high - low)
+        moved = xp.where(trusted, newton, xp.where(too_low, high - gap, low + gap))
+        arrived = (xp.abs(miss) < eps**0.5) | (xp.abs(moved - x) <= eps * xp.abs(x))
+        settled = xp.where(trusted, arrived, high - low <= 2 * eps * xp.abs(x))
+        return steps + 1, xp.where(active, moved, x), low, high, active & ~settled
+
+    active = xp.broadcast_to(grid.panels.fault == 0, share.shape)
+    return be.while_loop(
+        lambda state: (state[0] < _MAX_NEWTON_STEPS) & xp.any(state[-1]),
+        step,
+        (0, (left + right) / 2, low, high, active),
+    )[1]

@@ -1,0 +1,151 @@
+"""The points on which `arms` builds a hull for a target that need not be concave.
+
+Between two points the hull follows their tangents where these lie above the chord, and the chord
+elsewhere. It therefore dominates wherever the target is concave, or convex as in a heavy tail.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from exactdraw.backend import Array
+from exactdraw.envelope import hull as hulls
+from exactdraw.envelope import search
+from exactdraw.envelope.backend import EnvelopeBackend
+from exactdraw.envelope.faults import Fault, flag
+from exactdraw.envelope.tangents import fit, merge
+from exactdraw.envelope.target import Tangent, Target, epsilon, horizon, interior, stack, tangent
+
+POINTS_PER_ROUND = 32
+_FIRST_POINTS, _CAPACITY, _MAX_ROUNDS = 384, 1536, 300
+_TOLERATED_DOUBT = 1e-3
+"""An interval is split while more than this share of all the mass is in doubt there."""
+
+
+class Mesh(NamedTuple):
+    points: Tangent
+    """As in a `TangentSet`, but with the bounds and with points outside the support, at -inf."""
+    count: Array
+    num_evals: Array
+
+
+class _Lines(NamedTuple):
+    """The two lines of each interval, relative to the highest point, and where they meet."""
+
+    left: Tangent
+    right: Tangent
+    crossing: Array
+
+
+def start(be: EnvelopeBackend, target: Target) -> Mesh:
+    """Points on every scale from tiny to a million. Refinement goes further if the slopes ask."""
+    xp, (low, high) = be.xp, interior(be, target)
+    fractions = be.asarray((np.arange(_FIRST_POINTS) + 0.31) * 2 / _FIRST_POINTS - 1, low)
+    ends = stack(be, *search.walls(be, low, high))
+    two = be.asarray(2, low, xp.int32)
+    mesh = Mesh(fit(be, ends, two, _CAPACITY), two, 0 * two)
+    x = search.spread(be, fractions, low, high, 6.0)
+    return add(be, target, mesh, x, (x > low) & (x < high))
+
+
+def add(be: EnvelopeBackend, target: Target, mesh: Mesh, x: Array, wanted: Array) -> Mesh:
+    xp, new = be.xp, tangent(be, target, x, x)
+    new = new._replace(slope=xp.where(xp.isfinite(new.slope), new.slope, 0.0))
+    room = mesh.count + x.shape[0] <= _CAPACITY
+    points, count = merge(be, mesh.points, mesh.count, new, wanted & room)
+    return Mesh(points.map(lambda part: part[:_CAPACITY]), count, mesh.num_evals + x.shape[0])
+
+
+def refine(be: EnvelopeBackend, target: Target, mesh: Mesh) -> Mesh:
+    """Split the intervals whose mass is most in doubt, until none matters."""
+    xp = be.xp
+
+    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        rounds, mesh, _ = state
+        doubt, cut = _doubts(be, mesh)
+        worst = xp.argsort(-doubt)[:POINTS_PER_ROUND]
+        wanted = be.take(doubt, worst) > _TOLERATED_DOUBT
+        return rounds + 1, add(be, target, mesh, be.take(cut, worst), wanted), xp.any(wanted)
+
+    def unfinished(state: tuple[Any, ...]) -> Array:
+        rounds, mesh, went_on = state
+        return (rounds < _MAX_ROUNDS) & went_on & (mesh.count + POINTS_PER_ROUND <= _CAPACITY)
+
+    return be.while_loop(unfinished, step, (0, mesh, mesh.count > 0))[1]
+
+
+def hull(be: EnvelopeBackend, mesh: Mesh) -> hulls.Hull:
+    """The hull, relative to the highest point. Pieces 2i and 2i + 1 cover interval i."""
+    xp, lines = be.xp, _lines(be, mesh)
+
+    def weave(first: Array, second: Array) -> Array:
+        return xp.reshape(xp.stack([first, second], axis=1), (-1,))
+
+    edges = xp.concat([weave(mesh.points.x[:-1], lines.crossing), mesh.points.x[-1:]])
+    return hulls.from_lines(be, edges, *map(weave, lines.left, lines.right))
+
+
+def fault(be: EnvelopeBackend, target: Target, mesh: Mesh) -> Array:
+    xp, (x, value, _) = be.xp, mesh.points
+    top, eps, mass = xp.max(value), epsilon(be, x), _shares(be, _log_masses(be, mesh))
+    code = flag(be, 0 * mesh.count, ~(target.low < target.high), Fault.BAD_INPUT)
+    code = flag(be, code, top == -math.inf, Fault.NO_SUPPORT)
+    size, width = xp.maximum(-x[:-1], x[1:]), x[1:] - x[:-1]
+    remote = xp.sum(xp.where(xp.maximum(x[:-1], -x[1:]) > horizon(be, x) ** 0.8, mass, 0.0))
+    code = flag(be, code, (top > eps**-3) | (remote > _TOLERATED_DOUBT), Fault.NOT_INTEGRABLE)
+    coarse = xp.sum(xp.where(width < 16 * eps * size, mass, 0.0))
+    blurred = (eps * xp.abs(top) > search.MOST_ROUNDING_OF_VALUE) | (coarse > 0.05)
+    code = flag(be, code, blurred, Fault.IMPRECISE)
+    return flag(be, code, ~(xp.sum(_doubts(be, mesh)[0]) < 1), Fault.UNSETTLED)
+
+
+def _lines(be: EnvelopeBackend, mesh: Mesh) -> _Lines:
+    xp, (x, value, slope) = be.xp, mesh.points
+    value = value - xp.max(value)
+    left, right = Tangent(x[:-1], value[:-1], slope[:-1]), Tangent(x[1:], value[1:], slope[1:])
+    has_left, has_right = left.value > -math.inf, right.value > -math.inf
+    both = has_left & has_right & (right.x > left.x)
+    chord = (right.value - left.value) / (right.x - left.x)
+    concave = both & (left.slope > chord) & (right.slope < chord)
+    crossing = hulls.crossings(be, x, value, slope)
+    # A chord is drawn from its higher end, and a point beside a gap covers all of that interval.
+    from_left = left.value >= right.value
+    crossing = xp.where(concave, crossing, xp.where(from_left, right.x, left.x))
+    left, right = (
+        point._replace(slope=xp.where(both & ~concave, chord, xp.where(alive, point.slope, 1.0)))
+        for point, alive in ((left, has_left), (right, has_right))
+    )
+    return _Lines(left, right, crossing)
+
+
+def _log_masses(be: EnvelopeBackend, mesh: Mesh) -> Array:
+    return be.xp.logaddexp(*be.xp.unstack(be.xp.reshape(hull(be, mesh).log_mass, (-1, 2)), axis=1))
+
+
+def _shares(be: EnvelopeBackend, log_mass: Array) -> Array:
+    log_mass = be.xp.clip(log_mass, max=horizon(be, log_mass))
+    return be.xp.exp(log_mass - be.logsumexp(log_mass))
+
+
+def _doubts(be: EnvelopeBackend, mesh: Mesh) -> tuple[Array, Array]:
+    """How much mass may be missing or too much in each interval, in shares, and where to cut it."""
+    xp, points, eps = be.xp, mesh.points, epsilon(be, mesh.points.x)
+    points = points._replace(value=points.value - xp.max(points.value))
+    left, right = points.map(lambda part: part[:-1]), points.map(lambda part: part[1:])
+    middle, width = left.x / 2 + right.x / 2, right.x - left.x
+    log_mass = _log_masses(be, mesh)
+    both = (left.value > -math.inf) & (right.value > -math.inf)
+    # The tangents stray from the chord by this much, and by any amount beside a gap.
+    guesses, chord = (left.at(middle), right.at(middle)), (left.value + right.value) / 2
+    stray = xp.where(both, (xp.abs(guesses[0] - chord) + xp.abs(guesses[1] - chord)) / 4, 100.0)
+    # Around an inflection a mode may hide above the chord, as high as one tangent says.
+    inflects = both & ((guesses[0] > chord) != (guesses[1] > chord))
+    hidden = xp.where(inflects, xp.maximum(*guesses) + xp.log(width), -math.inf)
+    known = be.logsumexp(xp.where(both, xp.minimum(left.value, right.value), -xp.inf) + xp.log(width))
+    log_doubt = xp.maximum(log_mass, hidden) + xp.log(xp.clip(stray, max=100.0)) - known
+    # Far out, a cut goes a few times further than the last point, not halfway to the horizon.
+    reach = 8 * (1 + xp.minimum(xp.abs(left.x), xp.abs(right.x)))
+    cut = xp.clip(middle, -reach, reach)
+    divisible = (width > 2 * eps * xp.abs(middle)) & (log_doubt > -math.inf)
+    return xp.where(divisible, xp.exp(xp.clip(log_doubt, max=10.0)) + xp.clip(log_doubt, min=0.0), 0.0), cut
