@@ -8,8 +8,8 @@ from typing import Any
 import jax
 
 from exactdraw.backend import Array, Key
-from exactdraw.envelope import ars as core_ars
 from exactdraw.envelope import arms as core_arms
+from exactdraw.envelope import ars as core_ars
 from exactdraw.envelope import results
 from exactdraw.envelope.arms import Chain
 from exactdraw.envelope.faults import raise_any

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from exactdraw.backend import Array
-from exactdraw.envelope import ars as core_ars
 from exactdraw.envelope import arms as core_arms
+from exactdraw.envelope import ars as core_ars
 from exactdraw.envelope import results
 from exactdraw.envelope.arms import Chain
 from exactdraw.envelope.faults import raise_any

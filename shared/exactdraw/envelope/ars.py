@@ -102,7 +102,7 @@ def _resume(be: EnvelopeBackend, target: Target, earlier: TangentSet) -> tuple[T
     """Check that the tangents still touch the target: squeezed draws are never compared with it."""
     xp, points = be.xp, earlier.points
     index = xp.stack([earlier.count * 0, earlier.count // 2, earlier.count - 1])
-    x, value, _ = points.map(lambda part: be.take(part, index))
+    x, value, _ = be.take(points.parts, index)
     rounding = 64 * float(xp.finfo(x.dtype).eps) * (1 + xp.abs(value)) + earlier.slack / 16
     same = xp.all(xp.abs(evaluate(be, target, x) - value) <= rounding)
     return earlier._replace(fault=flag(be, earlier.fault, ~same, Fault.OTHER_ENVELOPE)), 3
@@ -162,8 +162,7 @@ def _judge(
         new = tangent(be, target, be.take(x, chosen), tangents.centre.x)
         accepted = be.scatter(accepted, chosen, be.take(level, chosen) <= new.value - top)
         ease = be.scatter(ease, chosen, xp.full_like(new.x, math.inf))
-        slope = xp.where(chosen < size, new.slope, math.nan)
-        tangents = sets.add(be, tangents, new._replace(slope=slope))
+        tangents = sets.add(be, tangents, new, chosen < size)
         accepted, ease = be.cond(
             xp.any(ease < math.inf),
             lambda: decide(tangents, accepted, ease),

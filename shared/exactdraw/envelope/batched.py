@@ -46,7 +46,9 @@ def at(
 def expanded_shape(old: Sequence[int], new: Sequence[int]) -> Shape:
     """`new` as a batch shape, if `old` expands to it."""
     old, new = tuple(old), tuple(new)
-    if len(new) < len(old) or any(a not in (1, b) for a, b in zip(old[::-1], new[::-1], strict=False)):
+    if len(new) < len(old) or any(
+        a not in (1, b) for a, b in zip(old[::-1], new[::-1], strict=False)
+    ):
         raise ValueError(f"Cannot expand a distribution of batch shape {old} to {new}.")
     return new
 

@@ -35,7 +35,7 @@ class Boxes(NamedTuple):
 
 def build(be: EnvelopeBackend, tangents: TangentSet) -> Boxes:
     xp, origin = be.xp, tangents.centre.x
-    x, value, slope = tangents.points
+    x, value, slope = tangents.points.parts
     x, value = x - origin, value - tangents.centre.value
     squeeze = hulls.of_chords(be, x, value)
     edges, _ = hulls.quantiles(be, squeeze, be.asarray(_grid(), x))
@@ -46,7 +46,7 @@ def build(be: EnvelopeBackend, tangents: TangentSet) -> Boxes:
     # Above each box, a flat lid that clears one tangent. Beyond the boxes, the hull itself.
     hull = hulls.build(be, x, value, slope, *xp.unstack(tangents.limits - origin))
     piece = be.searchsorted(hull.edges[1:-1], (left + right) / 2)
-    at, height, rate = (be.take(part, piece) for part in (x, value, slope))
+    at, height, rate = be.take(xp.stack([x, value, slope]), piece)
     lid = height + xp.maximum(rate * (left - at), rate * (right - at))
     log_room = xp.log(xp.maximum(xp.exp(lid) - floor, 1e-7 * floor))
     tails = xp.minimum(hull.edges, edges[0]), xp.maximum(hull.edges, edges[-1])
@@ -65,10 +65,11 @@ def build(be: EnvelopeBackend, tangents: TangentSet) -> Boxes:
 def draw(be: EnvelopeBackend, key: Key, boxes: Boxes, count: int) -> Array:
     """Points spread evenly over the area of the boxes."""
     xp, edges = be.xp, boxes.edges
+    key, fine_key = be.split(key)
     words = be.bits(key, (count,), edges)
     box, width = words & (_BOXES - 1), edges[1:] - edges[:-1]
     if edges.dtype == xp.float64:
-        x = be.uniform(be.split(key)[0], (count,), edges) - 0.5
+        x = be.uniform(fine_key, (count,), edges) - 0.5
     else:
         x, width = xp.astype(words, edges.dtype), width * 2.0**-32
     x *= be.take(width, box)

@@ -28,7 +28,7 @@ MOST_PROBES = len(_SPARSE)
 def broken(be: Backend, tangents: Tangent, top: Array, span: Array, slack: Array) -> Array:
     """Whether neighbours among ascending `tangents` contradict concavity, where there is mass."""
     xp = be.xp
-    left, right = tangents.map(lambda part: part[:-1]), tangents.map(lambda part: part[1:])
+    left, right = tangents.neighbours()
     # Between close points only the slopes can show a gentle bend.
     bends = (right.slope - left.slope) / (1 / span + xp.abs(left.slope)) > slack
     matters = xp.maximum(left.value, right.value) > top - NEGLIGIBLE
@@ -62,7 +62,7 @@ def probe(
 
     x, past_limit = beyond(_SPARSE[:probes])
     far = tangent(be, target, x, found.centre.x)
-    near = Tangent(*(xp.concat([a[None], b[:-1]]) for a, b in zip(flanks, far, strict=True)))
+    near = Tangent(xp.concat([flanks.parts[:, None], far.parts[:, :-1]], axis=1))
     suspect = _clash(be, near, far, top, slack) | (past_limit & (far.value > -math.inf))
     suspect = xp.any(suspect & ((found.fault == 0) & ~bent))
     return be.cond(suspect, look_closely, lambda: (bent, 2 * probes))

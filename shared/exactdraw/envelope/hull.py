@@ -127,8 +127,8 @@ def _masses(be: Backend, hull: Hull) -> tuple[Array, Array]:
 
 
 def _place(be: EnvelopeBackend, hull: Hull, piece: Array, place: Array) -> tuple[Array, Array]:
-    fields = hull.anchor, hull.peak, hull.scale, hull.decay
-    return _invert(be, hull, place, *(be.take(field, piece) for field in fields))
+    fields = be.xp.stack([hull.anchor, hull.peak, hull.scale, hull.decay])
+    return _invert(be, hull, place, *be.take(fields, piece))
 
 
 def _invert(

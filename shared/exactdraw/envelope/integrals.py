@@ -106,6 +106,7 @@ def tail(be: EnvelopeBackend, grid: Grid, sums: Masses, x: Array, upper: Array) 
     x = xp.where(deep | ((fixed >= panels.edges[0]) & (fixed <= panels.edges[-1])), x, end)
 
     width = end - x
+
     # One node at a time, so that memory stays in proportion to x.
     def node(total: Array, rule: tuple[Array, Array]) -> tuple[Array, None]:
         return total + rule[1] * density(be, grid, x + rule[0] * width), None

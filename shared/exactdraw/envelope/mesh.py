@@ -15,7 +15,16 @@ from exactdraw.envelope import search
 from exactdraw.envelope.backend import EnvelopeBackend
 from exactdraw.envelope.faults import Fault, flag
 from exactdraw.envelope.tangents import fit, merge
-from exactdraw.envelope.target import Tangent, Target, epsilon, horizon, interior, stack, tangent
+from exactdraw.envelope.target import (
+    Tangent,
+    Target,
+    epsilon,
+    horizon,
+    interior,
+    line,
+    stack,
+    tangent,
+)
 
 POINTS_PER_ROUND = 32
 _FIRST_POINTS, _CAPACITY, _MAX_ROUNDS = 384, 1536, 300
@@ -28,14 +37,6 @@ class Mesh(NamedTuple):
     """As in a `TangentSet`, but with the bounds and with points outside the support, at -inf."""
     count: Array
     num_evals: Array
-
-
-class _Lines(NamedTuple):
-    """The two lines of each interval, relative to the highest point, and where they meet."""
-
-    left: Tangent
-    right: Tangent
-    crossing: Array
 
 
 def start(be: EnvelopeBackend, target: Target) -> Mesh:
@@ -51,10 +52,10 @@ def start(be: EnvelopeBackend, target: Target) -> Mesh:
 
 def add(be: EnvelopeBackend, target: Target, mesh: Mesh, x: Array, wanted: Array) -> Mesh:
     xp, new = be.xp, tangent(be, target, x, x)
-    new = new._replace(slope=xp.where(xp.isfinite(new.slope), new.slope, 0.0))
+    new = line(be, x, new.value, xp.where(xp.isfinite(new.slope), new.slope, 0.0))
     room = mesh.count + x.shape[0] <= _CAPACITY
     points, count = merge(be, mesh.points, mesh.count, new, wanted & room)
-    return Mesh(points.map(lambda part: part[:_CAPACITY]), count, mesh.num_evals + x.shape[0])
+    return Mesh(points.rows(slice(_CAPACITY)), count, mesh.num_evals + x.shape[0])
 
 
 def refine(be: EnvelopeBackend, target: Target, mesh: Mesh) -> Mesh:
@@ -77,17 +78,23 @@ def refine(be: EnvelopeBackend, target: Target, mesh: Mesh) -> Mesh:
 
 def hull(be: EnvelopeBackend, mesh: Mesh) -> hulls.Hull:
     """The hull, relative to the highest point. Pieces 2i and 2i + 1 cover interval i."""
-    xp, lines = be.xp, _lines(be, mesh)
-
-    def weave(first: Array, second: Array) -> Array:
-        return xp.reshape(xp.stack([first, second], axis=1), (-1,))
-
-    edges = xp.concat([weave(mesh.points.x[:-1], lines.crossing), mesh.points.x[-1:]])
-    return hulls.from_lines(be, edges, *map(weave, lines.left, lines.right))
+    xp, points = be.xp, _relative(be, mesh)
+    left, right = points.neighbours()
+    both = (left.value > -math.inf) & (right.value > -math.inf) & (right.x > left.x)
+    chord = (right.value - left.value) / (right.x - left.x)
+    concave = both & (left.slope > chord) & (right.slope < chord)
+    # A chord is drawn from its higher end, and a point beside a gap covers all of that interval.
+    lower_end = xp.where(left.value >= right.value, right.x, left.x)
+    crossing = xp.where(concave, hulls.crossings(be, *points.parts), lower_end)
+    x, value, slope = xp.stack([left.parts, right.parts], axis=-1)
+    slope = xp.where((both & ~concave)[:, None], chord[:, None], slope)
+    lines = xp.reshape(xp.stack([x, value, xp.where(value > -math.inf, slope, 1.0)]), (3, -1))
+    edges = xp.reshape(xp.stack([left.x, crossing], axis=1), (-1,))
+    return hulls.from_lines(be, xp.concat([edges, points.x[-1:]]), *lines)
 
 
 def fault(be: EnvelopeBackend, target: Target, mesh: Mesh) -> Array:
-    xp, (x, value, _) = be.xp, mesh.points
+    xp, (x, value, _) = be.xp, mesh.points.parts
     top, eps, mass = xp.max(value), epsilon(be, x), _shares(be, _log_masses(be, mesh))
     code = flag(be, 0 * mesh.count, ~(target.low < target.high), Fault.BAD_INPUT)
     code = flag(be, code, top == -math.inf, Fault.NO_SUPPORT)
@@ -100,23 +107,9 @@ def fault(be: EnvelopeBackend, target: Target, mesh: Mesh) -> Array:
     return flag(be, code, ~(xp.sum(_doubts(be, mesh)[0]) < 1), Fault.UNSETTLED)
 
 
-def _lines(be: EnvelopeBackend, mesh: Mesh) -> _Lines:
-    xp, (x, value, slope) = be.xp, mesh.points
-    value = value - xp.max(value)
-    left, right = Tangent(x[:-1], value[:-1], slope[:-1]), Tangent(x[1:], value[1:], slope[1:])
-    has_left, has_right = left.value > -math.inf, right.value > -math.inf
-    both = has_left & has_right & (right.x > left.x)
-    chord = (right.value - left.value) / (right.x - left.x)
-    concave = both & (left.slope > chord) & (right.slope < chord)
-    crossing = hulls.crossings(be, x, value, slope)
-    # A chord is drawn from its higher end, and a point beside a gap covers all of that interval.
-    from_left = left.value >= right.value
-    crossing = xp.where(concave, crossing, xp.where(from_left, right.x, left.x))
-    left, right = (
-        point._replace(slope=xp.where(both & ~concave, chord, xp.where(alive, point.slope, 1.0)))
-        for point, alive in ((left, has_left), (right, has_right))
-    )
-    return _Lines(left, right, crossing)
+def _relative(be: EnvelopeBackend, mesh: Mesh) -> Tangent:
+    x, value, slope = mesh.points.parts
+    return line(be, x, value - be.xp.max(value), slope)
 
 
 def _log_masses(be: EnvelopeBackend, mesh: Mesh) -> Array:
@@ -130,9 +123,8 @@ def _shares(be: EnvelopeBackend, log_mass: Array) -> Array:
 
 def _doubts(be: EnvelopeBackend, mesh: Mesh) -> tuple[Array, Array]:
     """How much mass may be missing or too much in each interval, in shares, and where to cut it."""
-    xp, points, eps = be.xp, mesh.points, epsilon(be, mesh.points.x)
-    points = points._replace(value=points.value - xp.max(points.value))
-    left, right = points.map(lambda part: part[:-1]), points.map(lambda part: part[1:])
+    xp, eps = be.xp, epsilon(be, mesh.points.x)
+    left, right = _relative(be, mesh).neighbours()
     middle, width = left.x / 2 + right.x / 2, right.x - left.x
     log_mass = _log_masses(be, mesh)
     both = (left.value > -math.inf) & (right.value > -math.inf)
@@ -142,10 +134,14 @@ def _doubts(be: EnvelopeBackend, mesh: Mesh) -> tuple[Array, Array]:
     # Around an inflection a mode may hide above the chord, as high as one tangent says.
     inflects = both & ((guesses[0] > chord) != (guesses[1] > chord))
     hidden = xp.where(inflects, xp.maximum(*guesses) + xp.log(width), -math.inf)
-    known = be.logsumexp(xp.where(both, xp.minimum(left.value, right.value), -xp.inf) + xp.log(width))
+    known = be.logsumexp(
+        xp.where(both, xp.minimum(left.value, right.value), -xp.inf) + xp.log(width)
+    )
     log_doubt = xp.maximum(log_mass, hidden) + xp.log(xp.clip(stray, max=100.0)) - known
     # Far out, a cut goes a few times further than the last point, not halfway to the horizon.
     reach = 8 * (1 + xp.minimum(xp.abs(left.x), xp.abs(right.x)))
     cut = xp.clip(middle, -reach, reach)
     divisible = (width > 2 * eps * xp.abs(middle)) & (log_doubt > -math.inf)
-    return xp.where(divisible, xp.exp(xp.clip(log_doubt, max=10.0)) + xp.clip(log_doubt, min=0.0), 0.0), cut
+    return xp.where(
+        divisible, xp.exp(xp.clip(log_doubt, max=10.0)) + xp.clip(log_doubt, min=0.0), 0.0
+    ), cut

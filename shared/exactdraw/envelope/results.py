@@ -23,7 +23,7 @@ class Envelope:
     @property
     def points(self) -> Array:
         """The tangent points, ascending. Under `jit` or `vmap`, NaN pads them to a fixed number."""
-        be, x, count = self.backend, self._tangents.points.x, self._tangents.count
+        be, x, count = self.backend, self._tangents.points.parts[..., 0, :], self._tangents.count
         if be.is_concrete(count) and count.ndim == 0:
             return x[: int(count)]
         return be.xp.where(be.xp.arange(x.shape[-1]) < count[..., None], x, math.nan)

@@ -19,6 +19,7 @@ from exactdraw.envelope.target import (
     epsilon,
     horizon,
     interior,
+    line,
     stack,
     tangent,
 )
@@ -48,12 +49,11 @@ class Survey(NamedTuple):
     num_evals: Array
 
     def tangents(self, be: Backend) -> Tangent:
-        pairs = zip(self.flanks, self.centre, strict=True)
-        return Tangent(*(be.xp.stack([side[0], middle, side[1]]) for side, middle in pairs))
+        return stack(be, self.flanks.rows(0), self.centre, self.flanks.rows(1))
 
     def hull(self, be: Backend) -> hull.Hull:
         """The hull of the three tangents, relative to the value at the centre."""
-        x, value, slope = self.tangents(be)
+        x, value, slope = self.tangents(be).parts
         return hull.build(be, x, value - self.centre.value, slope, self.limits[0], self.limits[1])
 
 
@@ -101,7 +101,7 @@ def spread(be: Backend, fractions: Array, low: Array, high: Array, most_decades:
 def walls(be: Backend, low: Array, high: Array) -> tuple[Tangent, Tangent]:
     """Two points taken to be outside the support, without evaluating the target there."""
     steep = be.xp.full_like(low, math.inf)
-    return Tangent(low, -steep, steep), Tangent(high, -steep, -steep)
+    return line(be, low, -steep, steep), line(be, high, -steep, -steep)
 
 
 def _enter(be: Backend, target: Target, inside: tuple[Array, Array]) -> tuple[Tangent, Array, Any]:
@@ -124,7 +124,7 @@ def _enter(be: Backend, target: Target, inside: tuple[Array, Array]) -> tuple[Ta
         x = spread(be, comb * (2 / _SCAN_POINTS) - 1, low, high, 30.0)
         tried = tangent(be, target, x, x)
         best = xp.argmax(xp.where(lost(tried), -math.inf, tried.value), axis=0, keepdims=True)
-        best = tried.map(lambda part: xp.take_along_axis(part, best, axis=0)[0])
+        best = Tangent(xp.take_along_axis(tried.parts, best[None], axis=1)[:, 0])
         return passes + 1, choose(be, lost(found), best, found)
 
     passes, found = be.while_loop(
@@ -206,7 +206,7 @@ def _descend(
     xp = be.xp
     side = column(be, [-1, 1], centre.x)
     grain = 4 * epsilon(be, side) * xp.abs(centre.x)
-    near = centre.map(lambda part: xp.broadcast_to(part, ends.shape))
+    near = stack(be, centre, centre)
     far = stack(be, *walls(be, ends[0], ends[1]))
 
     def distance(point: Tangent) -> Array:

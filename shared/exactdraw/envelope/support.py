@@ -10,7 +10,7 @@ from exactdraw.envelope.target import known
 
 
 def kind(be: Backend, low: Any, high: Any) -> str:
-    """"real", "above", "below" or "interval" if that is known of every element, else "mixed"."""
+    """ "real", "above", "below" or "interval" if that is known of every element, else "mixed"."""
     finite = []
     for bound in (known(be, low), known(be, high)):
         if bound is None or np.isfinite(bound).any() != np.isfinite(bound).all():
@@ -38,7 +38,9 @@ def forward(be: Backend, u: Array, low: Array, high: Array) -> Array:
 
 def inverse(be: Backend, x: Array, low: Array, high: Array) -> Array:
     xp, (has_low, has_high, low, high) = be.xp, _finite(be, low, high)
-    above, below = (xp.log(xp.where(*side, 1.0)) for side in ((has_low, x - low), (has_high, high - x)))
+    above, below = (
+        xp.log(xp.where(*side, 1.0)) for side in ((has_low, x - low), (has_high, high - x))
+    )
     return xp.where(has_low, above - below, xp.where(has_high, below, x))
 
 

@@ -25,7 +25,7 @@ class TangentSet(NamedTuple):
 
 def from_survey(be: EnvelopeBackend, found: Survey, capacity: int) -> TangentSet:
     """The set that starts from the survey of a single lane."""
-    points, centre = found.tangents(be).map(lambda x: x[:, 0]), found.centre.map(lambda x: x[0])
+    points, centre = Tangent(found.tangents(be).parts[..., 0]), found.centre.rows(0)
     count = be.asarray(3, found.fault)
     lane = found.limits[:, 0], centre, found.span[0], found.slack[0], found.fault[0]
     return with_capacity(be, TangentSet(points, count, *lane), capacity)
@@ -35,10 +35,10 @@ def with_capacity(be: EnvelopeBackend, tangents: TangentSet, capacity: int) -> T
     return tangents._replace(points=fit(be, tangents.points, tangents.count, capacity))
 
 
-def add(be: EnvelopeBackend, tangents: TangentSet, new: Tangent) -> TangentSet:
+def add(be: EnvelopeBackend, tangents: TangentSet, new: Tangent, wanted: Any = True) -> TangentSet:
     """Take in `new`, and heed what it shows of the support and of concavity."""
     xp, old, top = be.xp, tangents.points, tangents.centre.value
-    capacity, usable = old.x.shape[0], xp.isfinite(new.slope)
+    capacity, usable = old.x.shape[0], xp.isfinite(new.slope) & wanted
     merged, count = merge(be, old, tangents.count, new, usable)
     bent = concavity.broken(be, merged, top, tangents.span, tangents.slack)
     outside = new.value == -math.inf
@@ -63,11 +63,11 @@ def merge(
 ) -> tuple[Tangent, Array]:
     """The first `count` of `old` and the `wanted` of `new`, sorted and filled, and their number."""
     xp = be.xp
-    both = Tangent(*(xp.concat(parts) for parts in zip(old, new, strict=True)))
+    both = Tangent(xp.concat([old.parts, new.parts], axis=1))
     kept = xp.concat([_indices(be, old.x.shape[0], count) < count, wanted])
     order, count = xp.argsort(xp.where(kept, both.x, math.inf)), xp.sum(kept, dtype=count.dtype)
     order = be.take(order, xp.minimum(_indices(be, order.shape[0], count), count - 1))
-    return both.map(lambda part: be.take(part, order)), count
+    return Tangent(be.take(both.parts, order)), count
 
 
 def sandwich(be: EnvelopeBackend, tangents: TangentSet, x: Array) -> tuple[Array, Array]:
@@ -75,7 +75,7 @@ def sandwich(be: EnvelopeBackend, tangents: TangentSet, x: Array) -> tuple[Array
     xp, points = be.xp, tangents.points
     after = be.searchsorted(points.x, x)
     left, right = (
-        Tangent(*(be.take(part, index) for part in points))
+        Tangent(be.take(points.parts, index))
         for index in (xp.clip(after - 1, min=0), xp.clip(after, max=points.x.shape[0] - 1))
     )
     gap = right.x - left.x
@@ -88,14 +88,14 @@ def sandwich(be: EnvelopeBackend, tangents: TangentSet, x: Array) -> tuple[Array
 
 def hull(be: Backend, tangents: TangentSet, power: float = 1.0) -> hulls.Hull:
     """The hull of the density to a `power`, relative to its value at the centre."""
-    x, value, slope = tangents.points
+    x, value, slope = tangents.points.parts
     value = value - tangents.centre.value
     return hulls.build(be, x, power * value, power * slope, *be.xp.unstack(tangents.limits))
 
 
 def gap(be: Backend, tangents: TangentSet) -> Array:
     """The share of the hull's mass that lies above the squeeze."""
-    x, value, _ = tangents.points
+    x, value, _ = tangents.points.parts
     squeeze = hulls.of_chords(be, x, value - tangents.centre.value)
     return 1 - be.xp.exp(be.logsumexp(squeeze.log_mass) - be.logsumexp(hull(be, tangents).log_mass))
 
@@ -104,7 +104,7 @@ def fit(be: EnvelopeBackend, points: Tangent, count: Array, size: int) -> Tangen
     """The first `count` points in arrays of `size`: filled up, or else evenly thinned."""
     xp = be.xp
     index = _indices(be, size, count) * (xp.clip(count, min=size) - 1) // (size - 1)
-    return points.map(lambda part: be.take(part, xp.minimum(index, count - 1)))
+    return Tangent(be.take(points.parts, xp.minimum(index, count - 1)))
 
 
 def _indices(be: Backend, size: int, like: Any) -> Array:

@@ -26,12 +26,27 @@ class Target(NamedTuple):
 
 
 class Tangent(NamedTuple):
-    x: Array
-    value: Array
-    slope: Array
+    """Points, values and slopes, stacked so that one operation moves all three."""
 
-    def map(self, fn: Callable[[Array], Array]) -> "Tangent":
-        return Tangent(*map(fn, self))
+    parts: Array
+
+    @property
+    def x(self) -> Array:
+        return self.parts[0]
+
+    @property
+    def value(self) -> Array:
+        return self.parts[1]
+
+    @property
+    def slope(self) -> Array:
+        return self.parts[2]
+
+    def rows(self, index: Any) -> "Tangent":
+        return Tangent(self.parts[:, index])
+
+    def neighbours(self) -> tuple["Tangent", "Tangent"]:
+        return self.rows(slice(None, -1)), self.rows(slice(1, None))
 
     def at(self, x: Array) -> Array:
         return self.value + self.slope * (x - self.x)
@@ -133,7 +148,7 @@ def tangent(be: Backend, target: Target, x: Array, towards: Array) -> Tangent:
     value, slope = be.value_and_slope(lambda x: target.log_density(x, *target.params), x)
     inside = be.xp.abs(value) < math.inf
     wall = (towards - x) * math.inf
-    return Tangent(x, be.xp.where(inside, value, -math.inf), be.xp.where(inside, slope, wall))
+    return line(be, x, be.xp.where(inside, value, -math.inf), be.xp.where(inside, slope, wall))
 
 
 def interior(be: Backend, target: Target) -> tuple[Array, Array]:
@@ -154,12 +169,16 @@ def epsilon(be: Backend, like: Array) -> float:
     return float(be.xp.finfo(like.dtype).eps)
 
 
+def line(be: Backend, x: Array, value: Array, slope: Array) -> Tangent:
+    return Tangent(be.xp.stack([x, value, slope]))
+
+
 def choose(be: Backend, test: Array, yes: Tangent, no: Tangent) -> Tangent:
-    return Tangent(*(be.xp.where(test, a, b) for a, b in zip(yes, no, strict=True)))
+    return Tangent(be.xp.where(test, yes.parts, no.parts))
 
 
 def stack(be: Backend, *tangents: Tangent) -> Tangent:
-    return Tangent(*(be.xp.stack(parts) for parts in zip(*tangents, strict=True)))
+    return Tangent(be.xp.stack([tangent.parts for tangent in tangents], axis=1))
 
 
 def column(be: Backend, numbers: Any, like: Array) -> Array:
