@@ -1,3 +1,5 @@
 """Public names."""
 
-__all__: list[str] = []
+from exactdraw_pyro.multivariate import learn_proposal, rejection
+
+__all__ = ["learn_proposal", "rejection"]

@@ -1,0 +1,35 @@
+"""The proposals that `learn_proposal` and `rejection` return."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+from numpyro.distributions import Distribution, constraints
+from numpyro.distributions.util import validate_sample
+
+from exactdraw.backend import Array, Key, Shape
+from exactdraw.rejection import trials
+from exactdraw_numpyro.rejection_backend import JAX
+
+
+class HeavyTailedProposal(Distribution):
+    """A law on vectors whose tails are at least as heavy as a Cauchy's.
+
+    `history` is the proposals per draw in each round of training, or None if there was none.
+    """
+
+    support = constraints.real_vector
+    has_rsample = False
+    pytree_data_fields = ("law", "history")
+
+    def __init__(self, law: Any, history: Array = None) -> None:
+        self.law, self.history = law, history
+        super().__init__(event_shape=law.point().shape)
+
+    def sample(self, key: Key, sample_shape: Shape = ()) -> Array:
+        points, _ = self.law.draw(JAX, key, math.prod(sample_shape))
+        return points.reshape(self.shape(tuple(sample_shape)))
+
+    @validate_sample
+    def log_prob(self, value: Array) -> Array:
+        return trials.log_prob(JAX, self.law, jnp.asarray(value))

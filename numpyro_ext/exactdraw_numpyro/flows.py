@@ -1,0 +1,76 @@
+"""The masked autoregressive flow of a learned proposal, from flowjax, on flat weights."""
+
+# ruff: noqa: E402
+from exactdraw.extras import require
+
+require("flowjax", extra="flows")
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import paramax
+from flowjax import bijections
+from jax.flatten_util import ravel_pytree
+
+from exactdraw.backend import Array, Key
+from exactdraw.rejection.learned import FLOW_DEPTH, FLOW_LAYERS, FLOW_WIDTH
+
+
+def initial_weights(like: Array) -> Array:
+    return ravel_pytree(_split_flow(like)[0])[0]
+
+
+def to_base(weights: Array, points: Array) -> tuple[Array, Array]:
+    return jax.vmap(_flow(weights, points).transform_and_log_det)(points)
+
+
+def from_base(weights: Array, images: Array) -> Array:
+    return jax.vmap(_flow(weights, images).inverse)(images)
+
+
+def _flow(weights: Array, like: Array) -> Any:
+    initial, rest = _split_flow(like)
+    return paramax.unwrap(eqx.combine(ravel_pytree(initial)[1](weights), rest))
+
+
+def _split_flow(like: Array) -> tuple[Any, Any]:
+    return eqx.partition(_identity_flow(like.shape[-1], like.dtype), eqx.is_inexact_array)
+
+
+def _identity_flow(dim: int, dtype: Any) -> Any:
+    zero = jnp.zeros((), dtype)
+    affine = eqx.tree_at(
+        lambda affine: (affine.loc, affine.scale),
+        bijections.Affine(),
+        (zero, paramax.Parameterize(_bounded_scale, zero)),
+    )
+
+    def layer(key: Key) -> Any:
+        masked = bijections.MaskedAutoregressive(
+            key,
+            transformer=affine,
+            dim=dim,
+            nn_width=FLOW_WIDTH,
+            nn_depth=FLOW_DEPTH,
+            nn_activation=jax.nn.silu,
+        )
+        masked = eqx.tree_at(
+            lambda masked: masked.masked_autoregressive_mlp.layers[-1],
+            masked,
+            replace_fn=lambda last: _map_weights(jnp.zeros_like, last),
+        )
+        return bijections.Chain([masked, bijections.Flip((dim,))])
+
+    layers = eqx.filter_vmap(layer)(jax.random.split(jax.random.key(0), FLOW_LAYERS))
+    return _map_weights(lambda x: x.astype(dtype), bijections.Scan(layers))
+
+
+def _bounded_scale(x: Array) -> Array:
+    return jnp.exp(x / (1 + jnp.abs(x) / 7))
+
+
+def _map_weights(fn: Callable[[Array], Array], tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: fn(leaf) if eqx.is_inexact_array(leaf) else leaf, tree)

@@ -1,0 +1,1 @@
+"""Rejection sampling in a few dimensions, with a learned bound and a learned proposal."""
