@@ -1,6 +1,7 @@
 """The core's `CountsBackend` protocol in JAX."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -18,6 +19,14 @@ _SHORT_ROW = 32
 class JaxCountsBackend(JaxBackend):
     """See `exactdraw.counts.backend.CountsBackend` for what each method means."""
 
+    piece_coins = 2**13
+    recomputed = staticmethod(partial(jax.checkpoint, prevent_cse=False))
+
+    def searchsorted(self, edges: Array, values: Array) -> Array:
+        if edges.shape[-1] <= _SHORT_ROW:
+            return jnp.sum(edges[..., None, :] <= values[..., None], axis=-1, dtype=jnp.int32)
+        return super().searchsorted(edges, values)
+
     def repeat(
         self,
         unfinished: Callable[[State], Array],
@@ -29,7 +38,7 @@ class JaxCountsBackend(JaxBackend):
     ) -> State:
         if differentiable:
             # Without the checkpoint, even the steps that are skipped would each keep a workspace.
-            guarded = jax.checkpoint(lambda s: lax.cond(unfinished(s), step, lambda s: s, s))
+            guarded = self.recomputed(lambda s: lax.cond(unfinished(s), step, lambda s: s, s))
             return lax.fori_loop(0, limit, lambda _, state: guarded(state), init)
         return lax.while_loop(
             lambda loop: (loop[0] < limit) & unfinished(loop[1]),
@@ -53,6 +62,13 @@ class JaxCountsBackend(JaxBackend):
             rank = jnp.sum(x[..., None] > x[..., None, :], axis=-2, dtype=jnp.int32)
             return jnp.min(jnp.where(rank < k[..., None], x, jnp.inf), axis=-1)
         return _select(x, k)
+
+    def gather(self, x: Array, index: Array) -> Array:
+        return jnp.take_along_axis(x, index, axis=-1, mode="clip")
+
+    def start_at(self, flags: Array, first: Array, dtype: Any) -> Array:
+        place = jnp.arange(flags.shape[-1], dtype=first.dtype) - first[..., None]
+        return ((place == 0) | (flags & (place > 0))).astype(dtype)
 
     def indicator(self, positions: Array, size: int, dtype: Any) -> Array:
         if size <= _SHORT_ROW:

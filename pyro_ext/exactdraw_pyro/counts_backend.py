@@ -4,17 +4,26 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
+from torch.nn.functional import embedding
 
 from exactdraw.backend import Array, Key, Shape, State
 from exactdraw_pyro.backend import TorchBackend
 
-# From this many coins on, a random byte each and a second look at the ties is the faster way.
+# From this many coins on, a detour through NumPy pays.
 _BULK_COINS = 16_384
+# Broadcasting along rows this short is several times slower than looking them up.
+_SHORT_ROW = 128
 
 
 class TorchCountsBackend(TorchBackend):
     """See `exactdraw.counts.backend.CountsBackend` for what each method means."""
+
+    piece_coins = 2**15
+
+    def recomputed(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        return fn
 
     def repeat(
         self,
@@ -41,17 +50,17 @@ class TorchCountsBackend(TorchBackend):
 
     def bernoulli(self, key: Key, probs: Array, shape: Shape) -> Array:
         size = math.prod(shape)
-        if size < _BULK_COINS or not self.is_concrete(probs):
+        if not self._is_bulk(shape, probs):
             probs = probs.double()
             return self.uniform(key, shape, probs) < probs
+        # One random byte settles a coin, unless it ties with the probability's leading byte.
         digits = self.bits(key, (size // 4 + 1,), probs).view(torch.uint8)[:size].view(shape)
         scaled = probs * 256
         leading = scaled.floor().clamp_(max=255)
         limit = leading.to(torch.uint8)
-        result, ties = digits < limit, (digits == limit).nonzero(as_tuple=True)
-        remainder = (scaled - leading).expand(shape)[ties]
-        result[ties] = self.bernoulli(key, remainder, remainder.shape)
-        return result
+        result, ties = digits < limit, torch.from_numpy(np.flatnonzero(digits == limit))
+        remainder = (scaled - leading).expand(shape).take(ties)
+        return result.put_(ties, self.bernoulli(key, remainder, remainder.shape))
 
     def kth_largest(self, x: Array, k: Array) -> Array:
         place = (x.shape[-1] - k).clamp(0, x.shape[-1] - 1)
@@ -59,9 +68,33 @@ class TorchCountsBackend(TorchBackend):
             return x.kthvalue(int(place.max()) + 1).values
         return x.sort().values.gather(-1, place.long()[..., None])[..., 0]
 
+    def gather(self, x: Array, index: Array) -> Array:
+        return x.gather(-1, index)
+
+    def start_at(self, flags: Array, first: Array, dtype: Any) -> Array:
+        place = torch.arange(flags.shape[-1], device=flags.device)
+        if len(place) > _SHORT_ROW:
+            flags = (place > first[..., None]).bitwise_and_(flags).scatter_(-1, first[..., None], 1)
+        else:
+            after, at = (
+                embedding(first, m) for m in (place > place[:, None], place == place[:, None])
+            )
+            flags = after.bitwise_and_(flags).bitwise_or_(at)
+        return self._zeros(flags.shape, dtype, flags).copy_(flags)
+
     def indicator(self, positions: Array, size: int, dtype: Any) -> Array:
-        zeros = positions.new_zeros((*positions.shape[:-1], size), dtype=dtype)
+        zeros = self._zeros((*positions.shape[:-1], size), dtype, positions)
         return zeros.scatter_add_(-1, positions.clamp(min=0), (positions >= 0).to(dtype))
+
+    def _zeros(self, shape: Shape, dtype: Any, like: Array) -> Array:
+        if not self._is_bulk(shape, like):
+            return like.new_zeros(shape, dtype=dtype)
+        # NumPy asks for huge pages, which take a third of the time to touch.
+        memory = np.zeros(math.prod(shape) * dtype.itemsize, np.uint8)
+        return torch.from_numpy(memory).view(dtype).view(shape)
+
+    def _is_bulk(self, shape: Shape, like: Array) -> bool:
+        return math.prod(shape) >= _BULK_COINS and like.is_cpu and self.is_concrete(like)
 
 
 TORCH = TorchCountsBackend()

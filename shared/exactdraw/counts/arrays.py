@@ -39,6 +39,12 @@ def blocks(be: Backend, x: Array, size: int) -> Array:
     return be.xp.reshape(pad(be, x, size), (*batch, -(-length // size), size))
 
 
+def pieces_of(be: Backend, x: Array, most: int) -> Array:
+    """The last axis of `x` in equal pieces of at most `most`, padded, along a new first axis."""
+    length = shape_of(x)[-1]
+    return be.xp.moveaxis(blocks(be, x, -(-length // -(-length // most))), -2, 0)
+
+
 def snap(be: Backend, x: Array, value: Array) -> Array:
     """`value`, which is `x` rid of its rounding error, with the derivatives of `x`."""
     return be.stop_gradient(value) + (x - be.stop_gradient(x))

@@ -1,13 +1,14 @@
 """Categorical draws that stay accurate in single precision however many categories there are."""
 
-from exactdraw.backend import Array, Backend, Key, Shape
+from exactdraw.backend import Array, Key, Shape
 from exactdraw.counts.arrays import ByRow, blocks, row_numbers, shape_of
+from exactdraw.counts.backend import CountsBackend
 
 MAX_SEARCH = 1024
 """One uniform number in single precision tells this many equal categories apart to 1e-4."""
 
 
-def categorical(be: Backend, key: Key, weights: Array, shape: Shape) -> Array:
+def categorical(be: CountsBackend, key: Key, weights: Array, shape: Shape) -> Array:
     """Positions along the last axis of `weights`, whose other axes broadcast to `shape`."""
     xp = be.xp
     *rows, size = shape_of(weights)
@@ -23,5 +24,5 @@ def categorical(be: Backend, key: Key, weights: Array, shape: Shape) -> Array:
     edges = xp.cumulative_sum(weights, axis=-1)
     found = be.searchsorted(edges[:, :-1] / edges[:, -1:], be.uniform(key, layout.shape, weights))
     # Rounding in a parallel sum can leave a sliver for a category of weight 0.
-    possible = xp.take_along_axis(weights > 0, found, axis=-1)
+    possible = be.gather(weights > 0, found)
     return layout.ungroup(xp.where(possible, found, xp.argmax(weights, axis=-1, keepdims=True)))

@@ -7,8 +7,8 @@ from exactdraw.backend import Array
 from exactdraw.counts import non_zero
 from exactdraw.counts.arrays import arange, count, nan_unless
 from exactdraw.counts.backend import CountsBackend
+from exactdraw.counts.batching import over_rows
 from exactdraw.counts.law import Law, Rows, settle
-from exactdraw.counts.sharing import shared
 from exactdraw.counts.spectrum import bounded_terms, count_pmf, spectrum_of
 from exactdraw.counts.tilt import Tilt, Tilted, count_weights, find_tilt, log_scale, tilted
 
@@ -49,7 +49,7 @@ def tilted_mass(be: CountsBackend, law: Law, rows: Rows) -> tuple[Tilt, Tilted, 
 
 def log_normalizer(be: CountsBackend, law: Law) -> Array:
     """log P(count in bounds) under the independent coins."""
-    return shared(be, _log_normalizer, law)[0]
+    return over_rows(be, _log_normalizer, law)[0]
 
 
 def _log_normalizer(be: CountsBackend, law: Law) -> tuple[Array]:
@@ -59,7 +59,7 @@ def _log_normalizer(be: CountsBackend, law: Law) -> tuple[Array]:
 
 
 def log_prob(be: CountsBackend, law: Law, value: Array) -> Array:
-    xp, density = be.xp, Density(*shared(be, _density, law))
+    xp, density = be.xp, Density(*over_rows(be, _density, law))
     on = value == 1
     terms = xp.where(on, density.log_on, xp.where(value == 0, density.log_off, -math.inf))
     ones = count(be, on)

@@ -6,9 +6,9 @@ from exactdraw.backend import Array
 from exactdraw.counts.arguments import broadcast
 from exactdraw.counts.arrays import nan_unless, snap
 from exactdraw.counts.backend import CountsBackend
+from exactdraw.counts.batching import over_rows
 from exactdraw.counts.law import Law, Rows
 from exactdraw.counts.moments import Solved, excess_moments, marginals, possible_sides, solve
-from exactdraw.counts.sharing import shared
 from exactdraw.counts.tilt import Tilted
 
 NO_FORMULA = (
@@ -18,7 +18,7 @@ NO_FORMULA = (
 
 
 def entropy(be: CountsBackend, law: Law) -> Array:
-    return shared(be, _entropy, law)[0]
+    return over_rows(be, _entropy, law)[0]
 
 
 def _entropy(be: CountsBackend, law: Law) -> tuple[Array]:

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from exactdraw.backend import Array
 from exactdraw.counts.arguments import check_entries
-from exactdraw.counts.arrays import arange, count, nan_unless, shape_of, snap
+from exactdraw.counts.arrays import arange, count, nan_unless, pieces_of, shape_of, snap
 from exactdraw.counts.backend import CountsBackend
+from exactdraw.counts.batching import over_rows
 from exactdraw.counts.density import tilted_mass
 from exactdraw.counts.law import Law, Rows, settle
 from exactdraw.counts.pareto import largest
-from exactdraw.counts.sharing import shared
 from exactdraw.counts.spectrum import Spectrum, bounded_terms, spectrum_of, turn, window
 from exactdraw.counts.tilt import Tilt, Tilted, count_weights, find_tilt, tilted
 
@@ -42,11 +42,8 @@ def marginals(be: CountsBackend, solved: Solved) -> tuple[Array, Array]:
 
     Each comes from dividing the coin's own factor out of the characteristic function.
     """
-    xp, terms = be.xp, solved.terms
-    on, off = solved.coins.on_and_off(be)
-    rotation = _rotation(be, solved.spectrum)
-    columns = xp.real(xp.stack([terms * rotation, terms, terms * xp.conj(rotation)], axis=-1))
-    ahead, level, behind = xp.unstack((1 / _factor_size(be, on, off, rotation)) @ columns, axis=-1)
+    xp, (on, off) = be.xp, solved.coins.on_and_off(be)
+    ahead, level, behind = _divided_sums(be, solved)
     can_be_on, can_be_off = possible_sides(be, solved.rows)
     on, off = on * (off * ahead + on * level), off * (off * level + on * behind)
     on = snap(be, on, xp.where(can_be_on & (on > 0), on, 0))
@@ -79,7 +76,7 @@ def excess_moments(be: CountsBackend, solved: Solved) -> tuple[Array, Array]:
 
 def mean(be: CountsBackend, law: Law) -> Array:
     if not law.non_zero:
-        return shared(be, _marginals, law)[0]
+        return over_rows(be, _marginals, law)[0]
     rows = settle(be, law)
     _, coins, mass = tilted_mass(be, law, rows)
     ratio = coins.on_and_off(be)[0] / mass[..., None]
@@ -87,7 +84,7 @@ def mean(be: CountsBackend, law: Law) -> Array:
 
 
 def variance(be: CountsBackend, law: Law) -> Array:
-    on, off = shared(be, _marginals, law)
+    on, off = over_rows(be, _marginals, law)
     return on * off
 
 
@@ -105,7 +102,7 @@ def pairwise_mean(be: CountsBackend, law: Law) -> Array:
     on, off = solved.coins.on_and_off(be)
     rotation = _rotation(be, solved.spectrum)
     share = on[..., None] * (off[..., None] * rotation[..., None, :] + on[..., None])
-    share = share / _factor_size(be, on, off, rotation)
+    share = share / _factor_size(be, solved.coins.rare, rotation).mT
     left = share * solved.terms[..., None, :]
     left = xp.concat([xp.real(left), -xp.imag(left)], axis=-1)
     pairs = left @ xp.concat([xp.real(share), xp.imag(share)], axis=-1).mT
@@ -133,7 +130,24 @@ def _rotation(be: CountsBackend, spectrum: Spectrum) -> Array:
     return 1 + turn(be, spectrum, spectrum.nodes[1:2])[..., 0, :]
 
 
-def _factor_size(be: CountsBackend, on: Array, off: Array, rotation: Array) -> Array:
-    """|off + on exp(i w)|^2, with coins and frequencies on the last two axes."""
-    gap = be.xp.abs(1 + rotation) ** 2
-    return ((on - off) ** 2)[..., None] + (on * off)[..., None] * gap[..., None, :]
+def _divided_sums(be: CountsBackend, solved: Solved) -> tuple[Array, ...]:
+    """The Fourier sums, moved by 1, 0 and -1 counts, with each coin's `_factor_size` divided out."""
+    xp, terms, rare, size = be.xp, solved.terms, solved.coins.rare, solved.rows.coins.size
+    rotation = _rotation(be, solved.spectrum)
+    moved = xp.real(xp.stack([terms * rotation, terms, terms * xp.conj(rotation)], axis=-2))
+
+    def divide(state: None, rare: Array) -> tuple[None, Array]:
+        return state, moved @ _factor_size(be, rare, rotation) ** -1
+
+    if size <= be.piece_coins:
+        return xp.unstack(divide(None, rare)[1], axis=-2)
+    _, sums = be.scan(be.recomputed(divide), None, pieces_of(be, rare, be.piece_coins))
+    sums = xp.moveaxis(sums, 0, -2)
+    return xp.unstack(xp.reshape(sums, (*shape_of(sums)[:-2], -1))[..., :size], axis=-2)
+
+
+def _factor_size(be: CountsBackend, rare: Array, rotation: Array) -> Array:
+    """|off + on exp(i w)|^2, with frequencies and coins on the last two axes."""
+    gap = be.xp.abs(1 + rotation[..., None]) ** 2
+    rare = rare[..., None, :]
+    return (1 - 2 * rare) ** 2 + rare * (1 - rare) * gap

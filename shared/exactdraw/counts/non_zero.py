@@ -1,12 +1,16 @@
 """At least one coin on: the case with closed forms."""
 
+import math
+from typing import Any
+
 from exactdraw.backend import Array, Backend, Key, Shape
-from exactdraw.counts.arrays import arange
+from exactdraw.counts.arrays import shape_of
 from exactdraw.counts.backend import CountsBackend
 from exactdraw.counts.categorical import categorical
 from exactdraw.counts.law import Rows
 from exactdraw.counts.tilt import Tilt, Tilted, tilted
 
+_LONG_ROW = 1024
 _RARE_LOGIT = -40.0
 """Among coins this rare, a second one is on too seldom to change the normaliser."""
 
@@ -31,19 +35,23 @@ def mass(be: Backend, rows: Rows, coins: Tilted) -> Array:
     return xp.where(rows.valid, result, 1)
 
 
-def sample(be: CountsBackend, key: Key, rows: Rows, shape: Shape) -> Array:
+def sample(be: CountsBackend, key: Key, rows: Rows, shape: Shape, dtype: Any) -> Array:
     """Stratify on the first coin that is on: those before it are off, those after it are free."""
-    xp, size = be.xp, rows.coins.size
-    first_key, free_key = be.split(key)
+    xp, (first_key, free_key) = be.xp, be.split(key)
     log_on, log_off = tilted(be, rows.coins, find_tilt(be, rows)).log_on_and_off(be)
     before = xp.cumulative_sum(log_off, axis=-1, include_initial=True)[..., :-1]
-    first = categorical(be, first_key, xp.exp(log_on + before), shape)[..., None]
-    free = flip(be, free_key, rows, shape)
-    position = arange(be, size, free)
-    return (position == first) | (free & (position > first))
+    first = categorical(be, first_key, xp.exp(log_on + before), shape)
+    return be.start_at(flip(be, free_key, rows, shape), first, dtype)
 
 
 def flip(be: CountsBackend, key: Key, rows: Rows, shape: Shape) -> Array:
     """Independent coins. The rarer side is the one drawn, since its probability is accurate."""
-    rare = be.sigmoid(-be.xp.abs(rows.logits))
-    return be.bernoulli(key, rare, (*shape, rows.coins.size)) ^ (rows.logits > 0)
+    xp, shape, logits = be.xp, (*shape, rows.coins.size), rows.logits
+    total, period = math.prod(shape), math.prod(shape_of(logits))
+    flat = shape
+    if period == shape[-1] < _LONG_ROW < total:
+        # Vector instructions need long rows, so several draws are laid end to end.
+        logits = xp.tile(xp.reshape(logits, (-1,)), (_LONG_ROW // period,))
+        flat = (-(-total // shape_of(logits)[0]), shape_of(logits)[0])
+    flips = be.bernoulli(key, be.sigmoid(-xp.abs(logits)), flat) ^ (logits > 0)
+    return xp.reshape(xp.reshape(flips, (-1,))[:total], shape)

@@ -29,7 +29,7 @@ def sample(be: CountsBackend, key: Key, law: Law, shape: Shape, dtype: Any) -> A
     if cap <= 0 or math.prod(shape) == 0:
         draws = xp.zeros_like(xp.broadcast_to(rows.logits, (*shape, size)), dtype=dtype)
     elif law.non_zero:
-        draws = xp.astype(non_zero.sample(be, key, rows, shape), dtype)
+        draws = non_zero.sample(be, key, rows, shape, dtype)
     elif _suits_strata(be, rows, shape, cap):
         positions = strata.sample_positions(be, key, rows, shape, cap, law.exact)
         draws = be.indicator(positions, size, dtype)

@@ -8,9 +8,10 @@ import math
 from typing import NamedTuple
 
 from exactdraw.backend import Array, Backend
-from exactdraw.counts.arrays import arange, blocks, count, pad, shape_of
+from exactdraw.counts.arrays import arange, blocks, count, pad, pieces_of, shape_of
+from exactdraw.counts.backend import CountsBackend
 from exactdraw.counts.law import Rows
-from exactdraw.counts.tilt import Tilt, Tilted
+from exactdraw.counts.tilt import Tilt, Tilted, sides
 
 _NODES = 36
 _WINDOW_IN_SDS = 17.5
@@ -36,15 +37,15 @@ def count_pmf(be: Backend, on: Array, off: Array) -> Array:
     """P(count = 0, ..., m) along a new first axis, adding one coin at a time."""
     xp = be.xp
     on, off = xp.moveaxis(on, -1, 0), xp.moveaxis(off, -1, 0)
-    nothing = xp.zeros_like(on[:1])
 
     def add(pmf: Array, coin: tuple[Array, Array]) -> tuple[Array, None]:
-        return pmf * coin[1] + xp.concat([nothing, pmf[:-1]]) * coin[0], None
+        # The top count is out of reach until the last coin, so only zeros wrap around.
+        return xp.roll(pmf * coin[0], 1, axis=0) + pmf * coin[1], None
 
-    return be.scan(add, xp.concat([nothing + 1, xp.zeros_like(on)]), (on, off))[0]
+    return be.scan(add, xp.concat([xp.ones_like(on[:1]), xp.zeros_like(on)]), (on, off))[0]
 
 
-def spectrum_of(be: Backend, coins: Tilted) -> Spectrum:
+def spectrum_of(be: CountsBackend, coins: Tilted) -> Spectrum:
     xp, size = be.xp, shape_of(coins.rare)[-1]
     rare, origin = be.stop_gradient(coins.rare), count(be, coins.likely)
     if size <= FIXED_PERIOD_COINS:
@@ -78,24 +79,39 @@ def turn(be: Backend, spectrum: Spectrum, steps: Array) -> Array:
     return 1j * xp.sin(2 * half_angle) - 2 * xp.sin(half_angle) ** 2
 
 
-def _characteristic(be: Backend, coins: Tilted, frame: Spectrum) -> Array:
-    xp, block = be.xp, min(_BLOCK, shape_of(coins.rare)[-1])
-    likely, rare = blocks(be, coins.likely, block), blocks(be, coins.rare, block)
-    on, off = coins._replace(likely=likely, rare=rare).on_and_off(be)
-    pmf = xp.moveaxis(count_pmf(be, on, off), 0, -1)
-    # Each block's factor is taken about its likeliest outcome and held as its distance from 1.
-    # Otherwise the rounding of many alike factors near the unit circle would pile up.
-    counts = arange(be, block + 1, rare)
-    usual = xp.astype(counts == count(be, likely)[..., None], rare.dtype)
+def _characteristic(be: CountsBackend, coins: Tilted, frame: Spectrum) -> Array:
+    """The product of the coins' factors.
+
+    Factors are taken about their likeliest outcome and held as their distance from 1. Otherwise
+    the rounding of many alike factors near the unit circle would pile up.
+    """
+    size = shape_of(coins.rare)[-1]
+    table = turn(be, frame, arange(be, min(_BLOCK, size) + 1, coins.rare))
+    if size <= be.piece_coins:
+        return 1 + _departure(be, table, coins.likely, coins.rare)
+
+    def multiply(total: Array, piece: tuple[Array, Array]) -> tuple[Array, None]:
+        part = _departure(be, table, *piece)
+        return total + part + total * part, None
+
+    pieces = tuple(pieces_of(be, x, be.piece_coins) for x in (coins.likely, coins.rare))
+    return 1 + be.scan(be.recomputed(multiply), be.xp.zeros_like(table[..., 0, :]), pieces)[0]
+
+
+def _departure(be: Backend, table: Array, likely: Array, rare: Array) -> Array:
+    """The product less 1, by the recursion within blocks and by halving between them."""
+    xp, block = be.xp, shape_of(table)[-2] - 1
+    likely, rare = blocks(be, likely, block), blocks(be, rare, block)
+    pmf = xp.moveaxis(count_pmf(be, *sides(be, likely, rare, 1 - rare)), 0, -1)
+    usual = xp.astype(arange(be, block + 1, rare) == count(be, likely)[..., None], rare.dtype)
     unusual = pmf * (1 - usual)
     change = unusual - usual * xp.sum(unusual, axis=-1, keepdims=True)
-    table = turn(be, frame, counts)
     terms = _times(be, change, table) * (1 + _times(be, usual, xp.conj(table)))
     while (length := shape_of(terms)[-2]) > 1:
         shape = (*shape_of(terms)[:-2], 2, (length + 1) // 2, shape_of(terms)[-1])
         left, right = xp.unstack(xp.reshape(pad(be, terms, 2, axis=-2), shape), axis=-3)
         terms = left + right + left * right
-    return 1 + terms[..., 0, :]
+    return terms[..., 0, :]
 
 
 def _times(be: Backend, real: Array, table: Array) -> Array:

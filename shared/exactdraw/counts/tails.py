@@ -65,7 +65,7 @@ def _cover(be: CountsBackend, rows: Rows, counts: Array, lower: Array, cumulativ
 
     def step(cover: _Cover) -> _Cover:
         nearest = xp.argmin(xp.where(cover.pending, outwards, size + 1), axis=-1, keepdims=True)
-        edge, side = (xp.take_along_axis(x, nearest, axis=-1) for x in (counts, lower))
+        edge, side = (be.gather(x, nearest) for x in (counts, lower))
         law = _tail_law(be, flat, edge[:, 0], side[:, 0])
         values, accurate = _beyond(be, law, counts, side, cumulative)
         done = cover.pending & (lower == side) & (accurate | (counts == edge))
@@ -90,7 +90,7 @@ def _beyond(
         from_top = xp.flip(xp.cumulative_sum(xp.flip(mass, axis=-1), axis=-1), axis=-1)
         mass = xp.where(lower, xp.cumulative_sum(mass, axis=-1), from_top)
     place = xp.clip(counts - values[:, :1], 0, shape_of(values)[-1] - 1)
-    mass, height = (xp.take_along_axis(x, place, axis=-1) for x in (mass, pmf))
+    mass, height = (be.gather(x, place) for x in (mass, pmf))
     # The window's error is a few eps of its peak.
     info = xp.finfo(pmf.dtype)
     usable = mass > info.smallest_normal**0.4

@@ -37,13 +37,10 @@ class Tilted(NamedTuple):
     log_common: Array
 
     def on_and_off(self, be: Backend) -> tuple[Array, Array]:
-        return self._sides(be, self.rare, 1 - self.rare)
+        return sides(be, self.likely, self.rare, 1 - self.rare)
 
     def log_on_and_off(self, be: Backend) -> tuple[Array, Array]:
-        return self._sides(be, self.log_rare, self.log_common)
-
-    def _sides(self, be: Backend, rare: Array, common: Array) -> tuple[Array, Array]:
-        return be.xp.where(self.likely, common, rare), be.xp.where(self.likely, rare, common)
+        return sides(be, self.likely, self.log_rare, self.log_common)
 
 
 class _Search(NamedTuple):
@@ -51,6 +48,11 @@ class _Search(NamedTuple):
     lower: Array
     upper: Array
     open: Array
+
+
+def sides(be: Backend, likely: Array, rare: Array, common: Array) -> tuple[Array, Array]:
+    """What belongs to the rarer and the commoner side, sorted into on and off."""
+    return be.xp.where(likely, common, rare), be.xp.where(likely, rare, common)
 
 
 def find_tilt(be: CountsBackend, rows: Rows, *, rough: bool = False) -> Tilt:

@@ -1,0 +1,246 @@
+"""The count-truncated laws beside their peers, and each of their members."""
+
+from functools import partial
+from itertools import chain, product
+
+import jax
+import numpy as np
+import torch
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from benchmarks.timing import Member, drawing, measure, once, speedup
+from examples.hosts import HOSTS
+
+
+def logits_for(size, count):
+    """Standard normal logits, shifted so that `count` coins are expected."""
+    logits = np.random.default_rng(size).normal(size=size)
+    return logits + brentq(lambda shift: expit(logits + shift).sum() - count, -40, 40)
+
+
+def race(work, peer_name, peer_seconds, goals, ours, *arrays, dtype="float64"):
+    """Time `ours(host, draw, *arrays)` in each host."""
+    for make_host, goal in zip(HOSTS.values(), goals, strict=True):
+        host = make_host(dtype)
+        call = drawing(host, partial(ours, host), *map(host.array, arrays))
+        yield speedup(work, host, measure(call, budget=0.5), peer_name, peer_seconds, goal)
+
+
+def plain_class(probs, draws):
+    """At least one, as it is written directly in torch."""
+    size = len(probs)
+    coins = torch.empty(draws, size, dtype=probs.dtype).bernoulli_(probs)
+    none_before = torch.cat([probs.new_ones(1), torch.cumprod(1 - probs, 0)[:-1]])
+    first = torch.multinomial(probs * none_before, draws, replacement=True)[:, None]
+    return coins.mul_(torch.arange(size) > first).scatter_(1, first, 1.0)
+
+
+def at_least_one():
+    def ours(draws, host, draw, probs):
+        return draw(host.ed.NonZeroBernoulli(probs).sample, (draws,))
+
+    for (size, draws), p in product([(10, 10**6), (1000, 10**4)], [1e-6, 0.3]):
+        probs = expit(logits_for(size, p * size))
+        peer = measure(partial(plain_class, torch.tensor(probs, dtype=torch.float32), draws), 0.3)
+        work = f"at least 1 of {size:,} near p = {p:g}: {draws:,} draws"
+        timed = partial(ours, draws)
+        yield from race(work, "plain class", peer.seconds, (2, 2), timed, probs, dtype="float32")
+
+
+def fixed_size_draws(size, count, draws, goals):
+    from cps_sampling import draw_matrix, sample_from_matrix
+
+    def peer():
+        table = draw_matrix(expit(logits), count)
+        return [sample_from_matrix(table, seed) for seed in range(draws)]
+
+    def ours(host, draw, logits):
+        return draw(host.ed.TruncatedBernoulli(logits=logits, exactly=count).sample, (draws,))
+
+    logits = logits_for(size, count)
+    work = f"exactly {count:,} of {size:,}: {draws:,} draw{'s' * (draws > 1)}"
+    yield from race(work, "cps-sampling", measure(peer, 0.3).seconds, goals, ours, logits)
+
+
+def marginals(size, count, goals):
+    from cps_sampling import draw_matrix, inclusion_from_matrix
+
+    def ours(host, draw, logits):
+        return host.ed.TruncatedBernoulli(logits=logits, exactly=count).mean
+
+    logits = logits_for(size, count)
+    peer = measure(lambda: inclusion_from_matrix(draw_matrix(expit(logits), count)), 0.3)
+    work = f"exactly {count:,} of {size:,}: marginals"
+    yield from race(work, "cps-sampling", peer.seconds, goals, ours, logits)
+
+
+def conditional_logit():
+    from statsmodels.discrete.conditional_models import ConditionalLogit
+
+    strata, size, rng = 10_000, 20, np.random.default_rng(0)
+    x, beta = rng.normal(size=(strata, size, 3)), np.array([0.8, -0.5, 0.3])
+    ranks = (-x @ beta + rng.logistic(size=(strata, size))).argsort().argsort()
+    y = (ranks < rng.integers(1, size // 2 + 1, size=(strata, 1))).astype(float)
+    model = ConditionalLogit(y.ravel(), x.reshape(-1, 3), groups=np.repeat(range(strata), size))
+
+    def ours(host, draw, beta, x, y):
+        def log_likelihood(beta):
+            return host.ed.TruncatedBernoulli(logits=x @ beta, exactly=y.sum(-1)).log_prob(y).sum()
+
+        return value_and_grad(host, log_likelihood, beta)
+
+    peer = once(lambda: (model.loglike(beta), model.score(beta)))
+    work = "10,000 strata of 20: log-likelihood and gradient"
+    yield from race(work, "statsmodels", peer, (100, 50), ours, beta, x, y)
+
+
+def poisson_binomial():
+    from fast_poibin import PoiBin
+
+    size, count = 100_000, 30_000
+    probs = expit(logits_for(size, count))
+
+    def ours(host, draw, probs):
+        return host.ed.PoissonBinomial(probs).log_prob(count + 100)
+
+    peer = measure(lambda: np.log(PoiBin(probs).pmf[count + 100]), 0.3)
+    work = "Poisson-binomial of 100,000: one log-probability"
+    yield from race(work, "fast-poibin", peer.seconds, (2, 2), ours, probs)
+
+
+def value_and_grad(host, fn, x):
+    if host.name == "numpyro":
+        return jax.value_and_grad(fn)(x)
+    x = x.detach().requires_grad_()
+    value = fn(x)
+    return value, torch.autograd.grad(value, x)
+
+
+ROWS = {
+    "C1": at_least_one,
+    "C2": lambda: fixed_size_draws(1000, 50, 1000, (2, 2)),
+    "C3": lambda: chain(
+        marginals(10_000, 5000, (100, 50)), fixed_size_draws(10_000, 5000, 1, (20, 20))
+    ),
+    "C4": lambda: marginals(100_000, 1000, (40, 20)),
+    "C5": conditional_logit,
+    "C6": poisson_binomial,
+}
+
+
+def member(name, size_of, sizes, call, inputs):
+    """A member that times `call(host, draw, size, *inputs(size))`."""
+
+    def prepare(host, size):
+        arrays = map(host.array, inputs(size))
+        return drawing(host, lambda draw, *arrays: call(host, draw, size, *arrays), *arrays)
+
+    return Member(name, size_of, sizes, prepare)
+
+
+def coins(size):
+    """Logits that expect a third of the coins, so that a bound at a half is far in the tail."""
+    return (logits_for(size, size / 3),)
+
+
+def table(rows):
+    """Logits and outcomes for rows of 20 coins."""
+    rng = np.random.default_rng(rows)
+    return rng.normal(size=(rows, 20)), rng.permuted(
+        np.tile(np.arange(20.0) < 5, (rows, 1)), axis=1
+    ) * 1.0
+
+
+def of_half(name, call, sizes=(100, 10_000, 100_000), bound="exactly"):
+    """`call(d, draw)` on the law whose bound is half the coins."""
+
+    def on_law(host, draw, size, logits):
+        return call(host.ed.TruncatedBernoulli(logits=logits, **{bound: size // 2}), draw)
+
+    return member(f"TruncatedBernoulli({bound}=m/2).{name}", "coins", sizes, on_law, coins)
+
+
+def of_count(name, call):
+    """`call(d, draw, size)` on the law of the count."""
+
+    def on_law(host, draw, size, logits):
+        return call(host.ed.PoissonBinomial(logits=logits), draw, size)
+
+    return member(f"PoissonBinomial.{name}", "coins", (100, 10_000, 100_000), on_law, coins)
+
+
+def of_rows(name, call):
+    """`call(host, draw, logits, y)` on rows that each have their own coins."""
+    sizes = (10, 1000, 10_000)
+    return member(name, "rows of 20", sizes, lambda h, draw, _, *xs: call(h, draw, *xs), table)
+
+
+def _conditional(host, logits, y):
+    return host.ed.TruncatedBernoulli(logits=logits, exactly=y.sum(-1))
+
+
+def _kl(host, draw, size, logits):
+    p, q = (host.ed.TruncatedBernoulli(logits=t, at_least=size // 2) for t in (logits, logits / 2))
+    return host.kl(p, q)
+
+
+def _from_mean(host, draw, size, mean):
+    return host.ed.TruncatedBernoulli.from_mean(mean, exactly=size // 5).logits
+
+
+def _indices(host, draw, size, logits):
+    return draw(host.ed.TruncatedBernoulli(logits=logits, exactly=10).sample_indices, (1000,))
+
+
+def _pad_groups(host, size):
+    rng = np.random.default_rng(size)
+    labels, x = rng.integers(size // 10, size=size), rng.normal(size=(size, 3))
+    return lambda: host.ed.pad_groups(labels, x)
+
+
+MEMBERS = [
+    of_rows(
+        "NonZeroBernoulli.sample",
+        lambda h, draw, t, y: draw(h.ed.NonZeroBernoulli(logits=t).sample),
+    ),
+    of_rows(
+        "NonZeroBernoulli.log_prob and gradient",
+        lambda h, _, t, y: value_and_grad(
+            h, lambda t: h.ed.NonZeroBernoulli(logits=t).log_prob(y).sum(), t
+        ),
+    ),
+    of_rows(
+        "TruncatedBernoulli(exactly=k[row]).sample",
+        lambda h, draw, t, y: draw(_conditional(h, t, y).sample),
+    ),
+    of_rows(
+        "TruncatedBernoulli(exactly=k[row]).log_prob",
+        lambda h, _, t, y: _conditional(h, t, y).log_prob(y),
+    ),
+    of_rows("TruncatedBernoulli(exactly=k[row]).mean", lambda h, _, t, y: _conditional(h, t, y).mean),
+    of_half("sample", lambda d, draw: draw(d.sample, (10,))),
+    of_half("sample", lambda d, draw: draw(d.sample, (10,)), bound="at_least"),
+    of_half("sample_straight_through", lambda d, draw: draw(d.sample_straight_through)),
+    of_half("log_normalizer", lambda d, _: d.log_normalizer, bound="at_least"),
+    of_half("mean", lambda d, _: d.mean),
+    of_half("variance", lambda d, _: d.variance),
+    of_half("mode", lambda d, _: d.mode),
+    of_half("entropy", lambda d, _: d.entropy(), bound="at_least"),
+    of_half("pairwise_mean", lambda d, _: d.pairwise_mean(), sizes=(30, 300, 3000)),
+    member(
+        "TruncatedBernoulli(exactly=10).sample_indices, 1,000 draws",
+        "coins", (100, 10_000, 100_000), _indices, coins,
+    ),
+    member("KL divergence", "coins", (100, 10_000, 100_000), _kl, coins),
+    member(
+        "TruncatedBernoulli.from_mean", "coins", (100, 1000, 10_000), _from_mean,
+        lambda size: (expit(logits_for(size, size // 5)),),
+    ),
+    of_count("sample, 1,000 draws", lambda d, draw, _: draw(d.sample, (1000,))),
+    of_count("log_prob, 100 counts", lambda d, _, m: d.log_prob(m // 3 - 30 + np.arange(100) % 90)),
+    of_count("log_survival", lambda d, _, m: d.log_survival(m // 2)),
+    of_count("icdf", lambda d, _, m: d.icdf(0.9)),
+    of_count("entropy", lambda d, _, m: d.entropy()),
+    Member("pad_groups", "rows", (100, 10_000, 100_000), _pad_groups),
+]  # fmt: skip
