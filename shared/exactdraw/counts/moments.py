@@ -131,7 +131,7 @@ def _rotation(be: CountsBackend, spectrum: Spectrum) -> Array:
 
 
 def _divided_sums(be: CountsBackend, solved: Solved) -> tuple[Array, ...]:
-    """The Fourier sums, moved by 1, 0 and -1 counts, with each coin's `_factor_size` divided out."""
+    """The Fourier sums for counts 1, 0 and -1 away, over each coin's `_factor_size`."""
     xp, terms, rare, size = be.xp, solved.terms, solved.coins.rare, solved.rows.coins.size
     rotation = _rotation(be, solved.spectrum)
     moved = xp.real(xp.stack([terms * rotation, terms, terms * xp.conj(rotation)], axis=-2))
