@@ -1,12 +1,14 @@
 """The core's `EnvelopeBackend` protocol in JAX."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from exactdraw.backend import Array
+from exactdraw.envelope.target import Target
 from exactdraw_numpyro.backend import JaxBackend
 
 _ROWS_PER_BLOCK = 16
@@ -15,7 +17,8 @@ _ROWS_PER_BLOCK = 16
 class JaxEnvelopeBackend(JaxBackend):
     """See `exactdraw.envelope.backend.EnvelopeBackend` for what each method means."""
 
-    constant_function = staticmethod(lax.stop_gradient)
+    def without_gradients(self, fn: Callable[..., Any], target: Target, *args: Any) -> Any:
+        return fn(self, *lax.stop_gradient((target, *args)))
 
     def take(self, table: Array, index: Array) -> Array:
         return jnp.take(table, index, axis=-1, mode="clip")

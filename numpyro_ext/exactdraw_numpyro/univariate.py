@@ -75,7 +75,7 @@ def ars(
     target = make_target(log_density, (), low, high)
     check_single(target, num_samples)
     target, earlier = results.resume(JAX, target, envelope, num_samples)
-    run = _ars(key, jax.lax.stop_gradient(target), int(num_samples), earlier)
+    run = _ars(jax.lax.stop_gradient(target), key, int(num_samples), earlier)
     raise_any(JAX, run.tangents.fault)
     samples = reparametrize(target, run.samples)
     return Draws(samples, run.num_evals, run.num_proposals, Envelope(target, run.tangents))
@@ -116,6 +116,6 @@ def arms(
     """
     target = make_target(log_density, (), low, high)
     check_single(target, num_samples)
-    chain, fault = _arms(key, jax.lax.stop_gradient(target), int(num_samples))
+    chain, fault = _arms(jax.lax.stop_gradient(target), key, int(num_samples))
     raise_any(JAX, fault)
     return chain

@@ -1,54 +1,55 @@
-"""The core's `EnvelopeBackend` protocol in torch."""
+"""The core's `EnvelopeBackend` protocol in torch, and in NumPy for the work without gradients.
+
+A search is hundreds of operations on small arrays, and NumPy's cost a fifth of torch's. The log
+density itself always runs in torch, on the device of its inputs.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
+from torch.utils._pytree import tree_map_only
 
-from exactdraw.backend import Array, State
+from exactdraw.backend import Array, Key, Shape
+from exactdraw.envelope.target import Target
 from exactdraw_pyro.backend import TorchBackend
 
 
 class TorchEnvelopeBackend(TorchBackend):
     """See `exactdraw.envelope.backend.EnvelopeBackend` for what each method means."""
 
-    def while_loop(
-        self, unfinished: Callable[[State], Array], step: Callable[[State], State], init: State
-    ) -> State:
-        def checked(state: State) -> Array:
-            if not self.is_concrete(test := unfinished(state)):
-                raise RuntimeError(
-                    "LogConcave, ars and arms take as many steps as their target needs, which "
-                    "torch cannot trace or vmap. Use jit_compile=False, and batch through params."
-                )
-            return test
+    def without_gradients(self, fn: Callable[..., Any], target: Target, *args: Any) -> Any:
+        if not all(map(self.is_concrete, (target.low, target.high, *target.params))):
+            raise RuntimeError(
+                "LogConcave, ars and arms take as many steps as their target needs, which torch "
+                "cannot trace or vmap. Use jit_compile=False, and batch through params."
+            )
+        device = target.low.device
 
-        return super().while_loop(checked, step, init)
+        def log_density(x: Array, *params: Array) -> Array:
+            with torch.set_grad_enabled(torch.is_tensor(x)):
+                value = target.log_density(*(_tensor(part).to(device) for part in (x, *params)))
+            return value.cpu() if torch.is_tensor(x) else self.to_numpy(value)
 
-    def value_and_slope(self, fn: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
-        if not torch.is_inference_mode_enabled():
-            value, slope = self.value_and_grad(fn, x)
-            if not slope.sum().isnan() or not (slope.isnan() & value.isfinite()).any():
-                return value, slope
-        # Forward mode is slower, but a NaN in the branch that `where` leaves out cannot reach it.
-        with torch.inference_mode(False), torch.no_grad():
-            return torch.func.jvp(fn, (x.clone(),), (torch.ones_like(x),))
-
-    def constant_function(self, fn: Any) -> Any:
-        return fn
+        fixed = target.map(self.to_numpy)._replace(log_density=log_density)
+        with np.errstate(all="ignore"):
+            result = fn(NUMPY, fixed, *tree_map_only(torch.Tensor, self.to_numpy, args))
+        return tree_map_only((np.ndarray, np.generic), lambda x: _tensor(x).to(device), result)
 
     def take(self, table: Array, index: Array) -> Array:
-        return table.index_select(-1, index)
+        return table[..., index]
 
     def take_rows(self, table: Array, index: Array) -> Array:
         return table.gather(0, index.long())
 
     def positions(self, mask: Array, size: int) -> Array:
-        return mask.nonzero()[:size, 0]
+        return self.xp.nonzero(mask)[0][:size]
 
     def scatter(self, array: Array, index: Array, values: Array) -> Array:
-        kept = (index < len(array)).nonzero()[:, 0]
-        return array.index_copy_(0, self.take(index, kept).long(), self.take(values, kept))
+        kept = index < len(array)
+        array[index[kept]] = values[kept]
+        return array
 
     def reserve(self, array: Array, size: int) -> Array:
         return array
@@ -57,4 +58,55 @@ class TorchEnvelopeBackend(TorchBackend):
         return fn(*arrays)
 
 
-TORCH = TorchEnvelopeBackend()
+class NumPyBackend(TorchEnvelopeBackend):
+    """Random numbers and derivatives still come from torch."""
+
+    xp = np
+    to_numpy = stop_gradient = staticmethod(np.asarray)
+
+    def without_gradients(self, fn: Callable[..., Any], target: Target, *args: Any) -> Any:
+        return fn(self, target, *args)
+
+    def asarray(self, x: Any, like: Array = None, dtype: Any = None) -> Array:
+        return np.asarray(x, dtype or like.dtype)
+
+    def bits(self, key: Key, shape: Shape, like: Array) -> Array:
+        return TORCH.bits(key, shape, _tensor(like)).numpy()
+
+    def uniform(self, key: Key, shape: Shape, like: Array) -> Array:
+        return TORCH.uniform(key, shape, _tensor(like)).numpy()
+
+    def value_and_slope(self, fn: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
+        with torch.inference_mode(False):
+            x = _tensor(x)
+            value, slope = map(TORCH.to_numpy, TORCH.value_and_grad(fn, x))
+            if (np.isnan(slope) & np.isfinite(value)).any():
+                # Forward mode is slower, but is safe from a NaN in a branch that `where` skips.
+                slope = TORCH.to_numpy(torch.func.jvp(fn, (x,), (torch.ones_like(x),))[1])
+        return value, slope
+
+    def searchsorted(self, edges: Array, values: Array) -> Array:
+        return TORCH.searchsorted(_tensor(edges), _tensor(values)).numpy()
+
+    def take(self, table: Array, index: Array) -> Array:
+        return table.take(index, axis=-1, mode="clip")
+
+    def take_rows(self, table: Array, index: Array) -> Array:
+        return np.take_along_axis(table, index, axis=0)
+
+    def sigmoid(self, x: Array) -> Array:
+        return 1 / (1 + np.exp(-x))
+
+    def logsumexp(self, x: Array, axis: int = -1) -> Array:
+        return TORCH.logsumexp(_tensor(x), axis).numpy()
+
+
+def _tensor(x: Array) -> Array:
+    """`x` as a tensor, in the same memory where torch can take that."""
+    if torch.is_tensor(x):
+        return x
+    shareable = isinstance(x, np.ndarray) and x.flags.writeable
+    return torch.from_numpy(x if shareable else np.array(x))
+
+
+TORCH, NUMPY = TorchEnvelopeBackend(), NumPyBackend()

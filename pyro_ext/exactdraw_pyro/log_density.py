@@ -27,7 +27,7 @@ class LogDensity:
         return torch.vmap(self._at_point)(*inputs).reshape(x.shape)
 
     def _probe(self, *inputs: Array) -> bool:
-        """Whether one point keeps its shape, which no sum and no broadcast with data would let it."""
+        """Whether one point keeps its shape, as no sum and no broadcast with data would."""
         with torch.no_grad():
             value = self._fn(*(part.reshape(-1)[:1, None] for part in inputs))
         return torch.is_tensor(value) and value.shape == (1, 1)

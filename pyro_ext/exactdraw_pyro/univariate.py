@@ -11,7 +11,7 @@ from exactdraw.envelope import results
 from exactdraw.envelope.arms import Chain
 from exactdraw.envelope.faults import raise_any
 from exactdraw.envelope.results import Draws
-from exactdraw.envelope.target import check_single, constant
+from exactdraw.envelope.target import check_single
 from exactdraw_pyro.envelope_backend import TORCH
 from exactdraw_pyro.log_density import make_target
 
@@ -37,10 +37,10 @@ def ars(
     >>> print(f"{draws.samples.std():.1f}")
     1.0
     """
-    target = constant(TORCH, make_target(log_density, (), low, high))
+    target = make_target(log_density, (), low, high)
     check_single(target, num_samples)
     target, earlier = results.resume(TORCH, target, envelope, num_samples)
-    run = core_ars.draw(TORCH, None, target, int(num_samples), earlier)
+    run = TORCH.without_gradients(core_ars.draw, target, None, int(num_samples), earlier)
     raise_any(TORCH, run.tangents.fault)
     return Draws(run.samples, run.num_evals, run.num_proposals, Envelope(target, run.tangents))
 
@@ -59,8 +59,8 @@ def arms(
     >>> print(f"{(chain.samples > 0).float().mean():.1f}")
     0.5
     """
-    target = constant(TORCH, make_target(log_density, (), low, high))
+    target = make_target(log_density, (), low, high)
     check_single(target, num_samples)
-    chain, fault = core_arms.draw(TORCH, None, target, int(num_samples))
+    chain, fault = TORCH.without_gradients(core_arms.draw, target, None, int(num_samples))
     raise_any(TORCH, fault)
     return chain

@@ -32,7 +32,7 @@ class Chain(NamedTuple):
     """The share of Metropolis steps that moved. Near 1, the draws are nearly independent."""
 
 
-def draw(be: EnvelopeBackend, key: Key, target: Target, count: int) -> tuple[Chain, Array]:
+def draw(be: EnvelopeBackend, target: Target, key: Key, count: int) -> tuple[Chain, Array]:
     """A chain of `count` steps on a target whose arrays are scalars, and its fault."""
     xp, (pilot_key, first_key, retry_key, step_key) = be.xp, be.split(key, 4)
     mesh = _adapt(be, pilot_key, target, min(max(count // 4, 512), 16_384))

@@ -42,7 +42,7 @@ def capacity(num_samples: int, held: int = 0) -> int:
 
 
 def draw(
-    be: EnvelopeBackend, key: Key, target: Target, count: int, earlier: TangentSet | None = None
+    be: EnvelopeBackend, target: Target, key: Key, count: int, earlier: TangentSet | None = None
 ) -> Run:
     """`count` independent draws from a target whose arrays are scalars."""
     xp, bulk = be.xp, count >= BULK
@@ -59,7 +59,7 @@ def draw(
         samples = xp.zeros_like(xp.broadcast_to(target.low, (count,)))
         size = count + count // 50 + 2 * (count > 1)
     # About 5 / planned^2 of all proposals fall between the squeeze and the hull.
-    at_once = count * 10 // planned**2 if bulk else planned // 6 + 1
+    at_once = count * 16 // planned**2 if bulk else planned // 6 + 1
 
     def batch(state: _Progress) -> _Progress:
         key, subkey = be.split(state.key)

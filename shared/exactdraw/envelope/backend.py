@@ -9,8 +9,8 @@ from exactdraw.backend import Array, Backend
 class EnvelopeBackend(Backend, Protocol):
     """JAX needs shapes that are fixed in advance, and torch is faster without them."""
 
-    def constant_function(self, fn: Any) -> Any:
-        """`fn`, for use where no gradient is wanted in what it closes over."""
+    def without_gradients(self, fn: Callable[..., Any], target: Any, *args: Any) -> Any:
+        """`fn(backend, target, *args)` as a constant, in whichever backend does that fastest."""
 
     def take(self, table: Array, index: Array) -> Array:
         """`table[..., index]` for a vector `index`, which may hold the padding of `positions`."""

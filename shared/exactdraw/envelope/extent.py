@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,6 @@ from exactdraw.envelope.target import (
     NEGLIGIBLE,
     Target,
     column,
-    constant,
     epsilon,
     evaluate,
     interior,
@@ -68,14 +68,16 @@ def motion(be: EnvelopeBackend, target: Target, found: Survey, extent: Extent) -
     values = xp.where(extent.at_edge & xp.isfinite(values), values, 0.0)
     rates = be.cond(
         xp.any(extent.at_edge & (found.fault == 0)),
-        lambda: _edge_rates(be, constant(be, target), floats, found.span, extent.ends),
+        lambda: be.without_gradients(
+            partial(_edge_rates, floats=floats), target, found.span, extent.ends
+        ),
         lambda: xp.zeros_like(be.stop_gradient(values)),
     )
     rates = xp.where(extent.at_edge, rates, 0.0)
     return shift + xp.sum(rates * (values - be.stop_gradient(values)), axis=0)
 
 
-def _edge_rates(be: Backend, target: Target, floats: list[int], span: Array, ends: Array) -> Array:
+def _edge_rates(be: Backend, target: Target, span: Array, ends: Array, floats: list[int]) -> Array:
     """How fast each edge moves with each float parameter, by central differences.
 
     Automatic differentiation cannot see an edge such as that of `where(x > a, a - x, -inf)`.

@@ -13,7 +13,7 @@ from exactdraw.envelope import extent as extents
 from exactdraw.envelope import panels as paneling
 from exactdraw.envelope.backend import EnvelopeBackend
 from exactdraw.envelope.panels import NODES, WEIGHTS, Panels
-from exactdraw.envelope.target import Target, column, constant, evaluate_smoothly, tangent
+from exactdraw.envelope.target import Target, column, evaluate_smoothly, tangent
 
 # Below this log density the panels end too soon to give a tail to relative accuracy.
 _DEEP, _DEEP_REACH = -20.0, 24.0
@@ -40,7 +40,7 @@ class Masses(NamedTuple):
 
 
 def grid(be: EnvelopeBackend, target: Target) -> Grid:
-    panels = paneling.lay(be, constant(be, target))
+    panels = be.without_gradients(paneling.lay, target)
     shift, ends = extents.motion(be, target, panels.found, panels.extent), panels.extent.ends
     along = be.xp.where(panels.fault == 0, (panels.edges - ends[0]) / (ends[1] - ends[0]), 0.0)
     return Grid(target, panels, panels.edges + shift[0] + along * (shift[1] - shift[0]))
@@ -95,10 +95,11 @@ def tail(be: EnvelopeBackend, grid: Grid, sums: Masses, x: Array, upper: Array) 
     end = be.take_rows(grid.edges, edge)
     beyond = xp.where(upper, be.take_rows(sums.after, edge), be.take_rows(sums.before, edge))
 
-    target, centre = constant(be, grid.target), panels.found.centre
-    inside = (fixed > target.low) & (fixed < target.high)
-    here = tangent(be, target, xp.where(inside, fixed, centre.x), centre.x)
-    deep_end = xp.clip(fixed - _DEEP_REACH / here.slope, target.low, target.high)
+    target, centre = grid.target, panels.found.centre
+    low, high = be.stop_gradient(target.low), be.stop_gradient(target.high)
+    inside = (fixed > low) & (fixed < high)
+    here = be.without_gradients(tangent, target, xp.where(inside, fixed, centre.x), centre.x)
+    deep_end = xp.clip(fixed - _DEEP_REACH / here.slope, low, high)
     ends_softly = ~panels.extent.abrupt
     deep = (here.value - centre.value < _DEEP) & (upper == (here.slope < 0))
     deep &= xp.where(upper, ends_softly[1], ends_softly[0]) & (xp.abs(deep_end) < math.inf)

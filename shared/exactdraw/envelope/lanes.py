@@ -11,10 +11,10 @@ from exactdraw.envelope.faults import Fault, flag, or_nan
 from exactdraw.envelope.search import survey
 from exactdraw.envelope.target import Target, evaluate, interior
 
-_TRIES_PER_PASS, _MAX_PASSES = 4, 500
+_TRIES_PER_PASS, _MAX_PASSES = 6, 400
 
 
-def draw(be: EnvelopeBackend, key: Key, target: Target, count: int) -> tuple[Array, Array]:
+def draw(be: EnvelopeBackend, target: Target, key: Key, count: int) -> tuple[Array, Array]:
     """Draws of shape (count, lanes), and each lane's fault."""
     xp, found = be.xp, survey(be, target)
     lanes = target.low.shape[0]
@@ -65,7 +65,7 @@ def until_accepted(
     def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
         key, x, excess, passes, proposals = state
         key, subkey = be.split(key)
-        slots = be.positions(waiting(excess, passes), size // 12 + 1 if size > 256 else size)
+        slots = be.positions(waiting(excess, passes), size // 6 + 1 if size > 256 else size)
         xs, excesses = retry(subkey, slots)
         new_x, new_excess = xs[0], excesses[0]
         for row in range(1, xs.shape[0]):

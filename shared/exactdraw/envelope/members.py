@@ -4,6 +4,7 @@ A target has one axis of lanes here, and values have shape (n, lanes). `batched`
 """
 
 import math
+from functools import partial
 from typing import Any
 
 from exactdraw.backend import Array, Key
@@ -11,11 +12,11 @@ from exactdraw.envelope import ars, extent, integrals, lanes, search
 from exactdraw.envelope.backend import EnvelopeBackend
 from exactdraw.envelope.faults import or_nan
 from exactdraw.envelope.integrals import Grid, Masses
+from exactdraw.envelope.panels import Panels
 from exactdraw.envelope.target import (
     Tangent,
     Target,
     column,
-    constant,
     epsilon,
     evaluate_smoothly,
     horizon,
@@ -27,11 +28,11 @@ _MAX_NEWTON_STEPS = 200
 
 
 def sample(be: EnvelopeBackend, target: Target, key: Key, count: int) -> Outcome:
-    target = constant(be, target)
     if target.low.shape == (1,) and count >= ars.BULK:
-        run = ars.draw(be, key, target.map(lambda part: part[0]), count)
+        single = target.map(lambda part: part[0])
+        run = be.without_gradients(partial(ars.draw, count=count), single, key)
         return run.samples[:, None], run.tangents.fault[None]
-    return lanes.draw(be, key, target, count)
+    return be.without_gradients(partial(lanes.draw, count=count), target, key)
 
 
 def reparametrize(be: EnvelopeBackend, target: Target, x: Array) -> Outcome:
@@ -79,8 +80,7 @@ def icdf(be: EnvelopeBackend, target: Target, q: Array) -> Outcome:
     xp, grid = be.xp, integrals.grid(be, target)
     sums, upper, proper = integrals.masses(be, grid), q > 0.5, (q > 0) & (q < 1)
     share = xp.where(proper, xp.where(upper, 1 - q, q), 0.5)
-    fixed = Grid(constant(be, target), grid.panels, grid.panels.edges)
-    x = _solve(be, fixed, Masses(*map(be.stop_gradient, sums)), be.stop_gradient(share), upper)
+    x = be.without_gradients(_solve, target, grid.panels, sums, share, upper)
     x = _follow(be, grid, sums, x, upper, share - be.stop_gradient(share))
     at_edge = grid.panels.extent.at_edge
     low = xp.where(at_edge[0], grid.edges[0], target.low)
@@ -90,26 +90,31 @@ def icdf(be: EnvelopeBackend, target: Target, q: Array) -> Outcome:
 
 
 def mode(be: EnvelopeBackend, target: Target) -> Outcome:
-    xp, fixed = be.xp, constant(be, target)
-    found = search.survey(be, fixed)
-    reach, centre, eps = extent.find(be, fixed, found), found.centre, epsilon(be, target.low)
-    walls = search.walls(be, reach.alive[0], reach.alive[1])
-
-    def close_enough(be: Any, below: Tangent, above: Tangent) -> Array:
-        return (above.x - below.x < eps * found.span) | (above.slope == 0)
-
-    below, above, _ = search.climb(be, fixed, centre, *walls, found.fault == 0, close_enough)
+    xp, eps = be.xp, epsilon(be, target.low)
+    found, reach, below, above = be.without_gradients(_bracket_mode, target)
     x = xp.where(below.slope < -above.slope, below.x, above.x)
     # The mode moves so that a short chord across it stays level. This holds at a kink too.
     across = x + column(be, [-1, 1], x) * eps**0.4 * (found.span + eps**0.5 * xp.abs(x))
     across = xp.clip(across, reach.alive[0], reach.alive[1])
-    values, slopes = target.log_density(across, *target.params), tangent(be, fixed, across, x).slope
+    values = target.log_density(across, *target.params)
+    slopes = be.without_gradients(tangent, target, across, x).slope
     tilt, bend = values[1] - values[0], slopes[0] - slopes[1]
     x = x + (tilt - be.stop_gradient(tilt)) / xp.where(bend > 1 / horizon(be, x), bend, math.inf)
     ends = reach.ends + extent.motion(be, target, found, reach)
     never_rises = (below.slope == math.inf) & (above.slope < 0)
     x = xp.where(never_rises, ends[0], xp.where(above.slope == -math.inf, ends[1], x))
     return or_nan(be, x, found.fault), found.fault
+
+
+def _bracket_mode(be: EnvelopeBackend, target: Target) -> tuple[Any, ...]:
+    found = search.survey(be, target)
+    reach, grain = extent.find(be, target, found), epsilon(be, found.span) * found.span
+
+    def close_enough(be: Any, below: Tangent, above: Tangent) -> Array:
+        return (above.x - below.x < grain) | (above.slope == 0)
+
+    walls, sound = search.walls(be, *reach.alive), found.fault == 0
+    return found, reach, *search.climb(be, target, found.centre, *walls, sound, close_enough)[:2]
 
 
 def _outcome(be: EnvelopeBackend, grid: Grid, result: Array) -> Outcome:
@@ -141,14 +146,17 @@ def _follow(
     drift = (share - be.stop_gradient(share) - change) * sums.total
     density = integrals.density(be, grid, safe)
     step = xp.where(upper, drift, -drift) / xp.where(density > 0, density, math.inf) * found.span
-    slope = tangent(be, constant(be, grid.target), safe, safe).slope
+    slope = be.without_gradients(tangent, grid.target, safe, safe).slope
     # The density changes along the step, which matters to second derivatives.
     return x + step - xp.where(xp.isfinite(slope), slope, 0.0) * step * step / 2
 
 
-def _solve(be: EnvelopeBackend, grid: Grid, sums: Masses, share: Array, upper: Array) -> Array:
+def _solve(
+    be: EnvelopeBackend, target: Target, panels: Panels, sums: Masses, share: Array, upper: Array
+) -> Array:
     """The point whose tail has this share, by Newton's method on the concave log of the tail."""
-    xp, edges, reach = be.xp, grid.edges, grid.panels.extent
+    xp, edges, reach = be.xp, panels.edges, panels.extent
+    grid = Grid(target, panels, edges)
     eps, wanted = epsilon(be, share), share * sums.total
     before = xp.where(upper, sums.total - wanted, wanted)
     panel = be.searchsorted(sums.before[1:-1].T, before.T).T

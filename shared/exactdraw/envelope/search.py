@@ -29,7 +29,7 @@ _MAX_PASSES = 600
 _FIRST_GUESS = 0.1180339887
 _SCAN_PASSES, _SCAN_POINTS = 64, 16
 # A flank is a point where the log density has fallen this far. A fall of 1 gives the best hull.
-_LEAST_FALL, _MOST_FALL = 0.35, 3.0
+_LEAST_FALL, _MOST_FALL = 0.3, 3.5
 MOST_ROUNDING_OF_VALUE, _MOST_ROUNDING_OF_X = 0.02, 1 / 128
 
 
@@ -162,27 +162,29 @@ def climb(
     def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
         passes, reach, below, above, active = state
         # Interpolation can creep, so late passes alternate with bisection.
-        margin = 0.03 + 0.47 * (passes > 5) * (passes % 2)
+        margin = 0.002 + 0.498 * (passes > 4) * (passes % 2)
         x = _between(be, below, above, margin)
         x = xp.where(active, xp.clip(x, start.x - reach, start.x + reach), start.x)
         new = tangent(be, target, x, start.x)
-        return passes + 1, reach * (2 + passes * passes), *record(below, above, new, active)
+        return passes + 1, reach * (3 + passes * passes), *record(below, above, new, active)
 
     passes, _, below, above, _ = be.while_loop(
         lambda state: (state[0] < _MAX_PASSES) & xp.any(state[-1]),
         step,
-        (0, 1 + xp.abs(start.x) / 1024, *record(below, above, start, active)),
+        (0, 3 + xp.abs(start.x) / 1024, *record(below, above, start, active)),
     )
     return below, above, passes
 
 
 def _between(be: Backend, below: Tangent, above: Tangent, margin: Any) -> Array:
-    """A guess at the mode that is exact for a parabola and for a symmetric kink."""
-    xp, width = be.xp, above.x - below.x
-    chord = (above.value - below.value) / width
-    # The odds of where the slope's secant is zero, times those of where the tangents cross.
-    odds = below.slope / above.slope * (chord - above.slope) / (chord - below.slope)
-    fraction = xp.clip(1 - 1 / (1 + xp.abs(odds)), margin, 1 - margin)
+    """A guess at the mode, exact where the slope is a straight line or an exponential."""
+    xp, width, turn = be.xp, above.x - below.x, below.slope - above.slope
+    # Where the tangents cross, between -1/2 and 1/2, tells how fast the curvature grows.
+    offset = ((above.value - below.value) / width - above.slope) / turn - 0.5
+    room = xp.clip(0.25 - offset * offset, min=0.0125)
+    growth = 2 * xp.clip(offset, -0.5, 0.5) * (1 / room + 2) + 1e-6
+    fraction = xp.log1p(below.slope / turn * xp.expm1(growth)) / growth
+    fraction = xp.clip(fraction, margin, 1 - margin)
     return below.x + width * xp.where(fraction > 0, fraction, 0.5)
 
 

@@ -122,13 +122,6 @@ def flatten(be: Backend, target: Target) -> Target:
     return target.map(lambda x: be.xp.reshape(x, (-1,)))
 
 
-def constant(be: EnvelopeBackend, target: Target) -> Target:
-    """`target` cut off from gradients, as every search needs it."""
-    return target.map(be.stop_gradient)._replace(
-        log_density=be.constant_function(target.log_density)
-    )
-
-
 def evaluate(be: Backend, target: Target, x: Array) -> Array:
     """The log density as a constant, with -inf wherever it is not finite."""
     value = be.stop_gradient(target.log_density(x, *target.params))
@@ -139,7 +132,7 @@ def evaluate_smoothly(be: EnvelopeBackend, target: Target, x: Array, safe: Array
     """`evaluate` with gradients, which points outside the support, moved to `safe`, leave clean."""
     xp, fixed = be.xp, be.stop_gradient(x)
     inside = (fixed >= target.low) & (fixed <= target.high)
-    inside &= evaluate(be, constant(be, target), xp.where(inside, fixed, safe)) > -math.inf
+    inside &= be.without_gradients(evaluate, target, xp.where(inside, fixed, safe)) > -math.inf
     return xp.where(inside, target.log_density(xp.where(inside, x, safe), *target.params), -xp.inf)
 
 
