@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from exactdraw.backend import Array
+from exactdraw.backend import Array, Key
 from exactdraw.envelope.target import Target
 from exactdraw_numpyro.backend import JaxBackend
 
@@ -33,6 +33,9 @@ class JaxEnvelopeBackend(JaxBackend):
 
     def scatter(self, array: Array, index: Array, values: Array) -> Array:
         return array.at[index].set(values, mode="drop", wrap_negative_indices=False)
+
+    def blockwise(self, draw: Callable[[Key, int], Array], key: Key, count: int) -> Array:
+        return draw(key, count)
 
     def reserve(self, array: Array, size: int) -> Array:
         return jnp.concatenate([array, jnp.repeat(array[-1:], size - array.shape[0], axis=0)])

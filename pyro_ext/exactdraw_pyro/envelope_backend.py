@@ -15,6 +15,9 @@ from exactdraw.backend import Array, Key, Shape
 from exactdraw.envelope.target import Target
 from exactdraw_pyro.backend import TorchBackend
 
+# Temporaries of this many elements stay in the cache, and need no fresh pages from the system.
+_BLOCK = 2**16
+
 
 class TorchEnvelopeBackend(TorchBackend):
     """See `exactdraw.envelope.backend.EnvelopeBackend` for what each method means."""
@@ -28,7 +31,7 @@ class TorchEnvelopeBackend(TorchBackend):
         device = target.low.device
 
         def log_density(x: Array, *params: Array) -> Array:
-            with torch.set_grad_enabled(torch.is_tensor(x)):
+            with torch.set_grad_enabled(torch.is_tensor(x) and x.requires_grad):
                 value = target.log_density(*(_tensor(part).to(device) for part in (x, *params)))
             return value.cpu() if torch.is_tensor(x) else self.to_numpy(value)
 
@@ -50,6 +53,15 @@ class TorchEnvelopeBackend(TorchBackend):
         kept = index < len(array)
         array[index[kept]] = values[kept]
         return array
+
+    def blockwise(self, draw: Callable[[Key, int], Array], key: Key, count: int) -> Array:
+        first = draw(key, min(_BLOCK, count))
+        result = self.xp.empty(count, dtype=first.dtype, device=first.device)
+        for start in range(0, count, _BLOCK):
+            result[start : start + _BLOCK] = (
+                draw(key, min(_BLOCK, count - start)) if start else first
+            )
+        return result
 
     def reserve(self, array: Array, size: int) -> Array:
         return array
@@ -77,19 +89,19 @@ class NumPyBackend(TorchEnvelopeBackend):
         return TORCH.uniform(key, shape, _tensor(like)).numpy()
 
     def value_and_slope(self, fn: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
-        with torch.inference_mode(False):
-            x = _tensor(x)
-            value, slope = map(TORCH.to_numpy, TORCH.value_and_grad(fn, x))
-            if (np.isnan(slope) & np.isfinite(value)).any():
-                # Forward mode is slower, but is safe from a NaN in a branch that `where` skips.
-                slope = TORCH.to_numpy(torch.func.jvp(fn, (x,), (torch.ones_like(x),))[1])
+        x = _tensor(x)
+        value, slope = map(TORCH.to_numpy, TORCH.value_and_grad(fn, x))
+        # Forward mode is slower, but is safe from a NaN in a branch that `where` skips.
+        if torch.is_inference_mode_enabled() or (np.isnan(slope) & np.isfinite(value)).any():
+            with torch.inference_mode(False), torch.no_grad():
+                slope = TORCH.to_numpy(torch.func.jvp(fn, (x.clone(),), (torch.ones_like(x),))[1])
         return value, slope
 
     def searchsorted(self, edges: Array, values: Array) -> Array:
         return TORCH.searchsorted(_tensor(edges), _tensor(values)).numpy()
 
     def take(self, table: Array, index: Array) -> Array:
-        return table.take(index, axis=-1, mode="clip")
+        return table.take(index, axis=-1)
 
     def take_rows(self, table: Array, index: Array) -> Array:
         return np.take_along_axis(table, index, axis=0)
@@ -98,7 +110,8 @@ class NumPyBackend(TorchEnvelopeBackend):
         return 1 / (1 + np.exp(-x))
 
     def logsumexp(self, x: Array, axis: int = -1) -> Array:
-        return TORCH.logsumexp(_tensor(x), axis).numpy()
+        top = x.max(axis)
+        return top + np.log(np.exp(x - np.expand_dims(top, axis)).sum(axis))
 
 
 def _tensor(x: Array) -> Array:

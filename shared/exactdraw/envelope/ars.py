@@ -1,6 +1,7 @@
 """Adaptive rejection sampling of one concave target (Gilks and Wild 1992), in batches."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,6 @@ from exactdraw.envelope import boxes as boxing
 from exactdraw.envelope import hull as hulls
 from exactdraw.envelope import tangents as sets
 from exactdraw.envelope.backend import EnvelopeBackend
-from exactdraw.envelope.concavity import MOST_PROBES
 from exactdraw.envelope.faults import Fault, flag, or_nan
 from exactdraw.envelope.search import survey
 from exactdraw.envelope.tangents import TangentSet
@@ -54,7 +54,8 @@ def draw(
     key, box_key = be.split(key)
     if bulk:
         boxes = boxing.build(be, tangents)
-        samples, size = boxing.draw(be, box_key, boxes, count), count // 64
+        samples = be.blockwise(partial(boxing.draw, be, boxes), box_key, count)
+        size = count // 64
     else:
         samples = xp.zeros_like(xp.broadcast_to(target.low, (count,)))
         size = count + count // 50 + 2 * (count > 1)
@@ -93,8 +94,7 @@ def draw(
 
 
 def _start(be: EnvelopeBackend, target: Target, count: int) -> tuple[TangentSet, Any]:
-    # Where the draws are few, every evaluation counts, and the furthest probes are left out.
-    found = survey(be, flatten(be, target), MOST_PROBES - (count < BULK))
+    found = survey(be, flatten(be, target), thrifty=count < BULK)
     return sets.from_survey(be, found, capacity(count)), found.num_evals
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from exactdraw.backend import Array, Backend
+from exactdraw.backend import Array, Backend, Key
 
 
 class EnvelopeBackend(Backend, Protocol):
@@ -26,6 +26,9 @@ class EnvelopeBackend(Backend, Protocol):
 
         `array` itself may be overwritten.
         """
+
+    def blockwise(self, draw: Callable[[Key, int], Array], key: Key, count: int) -> Array:
+        """`draw(key, count)`, a vector of independent draws, made in pieces if that is faster."""
 
     def reserve(self, array: Array, size: int) -> Array:
         """`array`, ready to grow to `size` rows in a loop. A host may repeat its last row."""

@@ -62,20 +62,22 @@ def build(be: EnvelopeBackend, tangents: TangentSet) -> Boxes:
     return Boxes(origin, edges, remainder, xp.concat([none, floor, none]), share)
 
 
-def draw(be: EnvelopeBackend, key: Key, boxes: Boxes, count: int) -> Array:
+def draw(be: EnvelopeBackend, boxes: Boxes, key: Key, count: int) -> Array:
     """Points spread evenly over the area of the boxes."""
-    xp, edges = be.xp, boxes.edges
-    key, fine_key = be.split(key)
-    words = be.bits(key, (count,), edges)
-    box, width = words & (_BOXES - 1), edges[1:] - edges[:-1]
-    if edges.dtype == xp.float64:
-        x = be.uniform(fine_key, (count,), edges) - 0.5
-    else:
-        x, width = xp.astype(words, edges.dtype), width * 2.0**-32
-    x *= be.take(width, box)
-    x += be.take((edges[1:] + edges[:-1]) / 2, box)
-    x += boxes.origin
-    return x
+    xp, edges, (key, fine_key) = be.xp, boxes.edges, be.split(key)
+    words, width = be.bits(key, (count,), edges), edges[1:] - edges[:-1]
+    fine = be.uniform(fine_key, (count,), edges) if edges.dtype == xp.float64 else None
+
+    def place() -> Array:
+        box = words & (_BOXES - 1)
+        x = xp.astype(words, edges.dtype) if fine is None else fine - 0.5
+        x *= be.take(width * 2.0**-32 if fine is None else width, box)
+        x += be.take((edges[1:] + edges[:-1]) / 2, box)
+        x += boxes.origin
+        return x
+
+    # The branch also keeps XLA from fusing the words with the look-ups, at thrice the cost.
+    return be.cond(boxes.share < 1, place, lambda: xp.zeros_like(words, dtype=edges.dtype))
 
 
 def propose(be: EnvelopeBackend, boxes: Boxes, u: Array) -> tuple[Array, Array, Array]:

@@ -20,9 +20,8 @@ if TYPE_CHECKING:
     from exactdraw.envelope.search import Survey
 
 # Distances beyond each flank, in spans. Each sparse one is 4.3 times as far from the mode as the
-# last, which is near enough for their tangents to betray a second normal anywhere between them.
-_SPARSE, _DENSE = np.array([1.7, 8.7, 40.0]), np.geomspace(0.125, 128, 32)
-MOST_PROBES = len(_SPARSE)
+# point before, which is near enough for their tangents to betray a like mode between them.
+_SPARSE, _DENSE = np.array([1.7, 8.7]), np.geomspace(0.125, 512, 64)
 
 
 def broken(be: Backend, tangents: Tangent, top: Array, span: Array, slack: Array) -> Array:
@@ -36,13 +35,13 @@ def broken(be: Backend, tangents: Tangent, top: Array, span: Array, slack: Array
 
 
 def probe(
-    be: Backend, target: Target, found: "Survey", inside: tuple[Array, Array], probes: int
+    be: Backend, target: Target, found: "Survey", inside: tuple[Array, Array], thrifty: bool
 ) -> tuple[Array, Any]:
     """Which lanes are not concave, as with a heavy tail or a second mode, and the evaluations.
 
-    Draws seldom go where the hull is low, so they alone would miss these. A few far tangents show
-    whether the fall ever slackens. A clamp inside log_density does that too, and does no harm, so
-    the verdict is left to a closer look.
+    Draws seldom go where the hull is low, so they alone would miss these. A `thrifty` search looks
+    closely only if a few far tangents show that the fall slackens. That is no verdict in itself,
+    as a clamp inside log_density does the same and does no harm.
     """
     xp, flanks, top, slack = be.xp, found.flanks, found.centre.value, found.slack
     outward = column(be, [-1, 1], top) * found.span
@@ -58,14 +57,16 @@ def probe(
         escapes = (past_limit | (value > flanks.at(x) + slack)) & (value > top - NEGLIGIBLE)
         rises = value[1:] - value[:-1] > 1 + 1e-3 * xp.abs(top - value[1:])
         evidence = xp.any(escapes, axis=(0, 1)) | xp.any(rises, axis=(0, 1))
-        return bent | evidence, 2 * (probes + len(_DENSE))
+        return bent | evidence, 2 * (thrifty * len(_SPARSE) + len(_DENSE))
 
-    x, past_limit = beyond(_SPARSE[:probes])
+    if not thrifty:
+        return look_closely()
+    x, past_limit = beyond(_SPARSE)
     far = tangent(be, target, x, found.centre.x)
     near = Tangent(xp.concat([flanks.parts[:, None], far.parts[:, :-1]], axis=1))
     suspect = _clash(be, near, far, top, slack) | (past_limit & (far.value > -math.inf))
     suspect = xp.any(suspect & ((found.fault == 0) & ~bent))
-    return be.cond(suspect, look_closely, lambda: (bent, 2 * probes))
+    return be.cond(suspect, look_closely, lambda: (bent, 2 * len(_SPARSE)))
 
 
 def _clash(be: Backend, one: Tangent, other: Tangent, top: Array, slack: Array) -> Array:

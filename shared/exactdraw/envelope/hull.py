@@ -5,6 +5,7 @@ function. For any other tangents it is still a proper density, and `propose` dra
 function that `height` evaluates.
 """
 
+from collections.abc import Iterable
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -70,15 +71,16 @@ def propose(be: Backend, hull: Hull, pick: Array, place: Array) -> tuple[Array, 
     """One draw in each lane from two uniforms, and the hull's height at the draw."""
     xp = be.xp
     mass = xp.exp(hull.log_mass - xp.max(hull.log_mass, axis=0))
-    *before, total = accumulate(xp.unstack(mass), initial=xp.zeros_like(mass[0]))
-    passed = pick * total >= xp.stack(before)
+    *before, total = accumulate(mass)
+    threshold = pick * total
+    passed = (threshold >= mass_so_far for mass_so_far in before)
     fields = _select(be, passed, hull.anchor, hull.peak, hull.scale, hull.decay)
     return _invert(be, hull, place, *fields)
 
 
 def height(be: Backend, hull: Hull, x: Array) -> Array:
     """The hull at one point of [low, high] in each lane."""
-    passed = x >= hull.edges[:-1]
+    passed = x >= hull.edges[1:-1]
     anchor, peak, slope = _select(be, passed, hull.anchor, hull.peak, hull.slope)
     return peak + slope * (x - anchor)
 
@@ -113,12 +115,12 @@ def crossings(be: Backend, points: Array, values: Array, slopes: Array) -> Array
     return xp.minimum(xp.maximum(crossing, left), right)
 
 
-def _select(be: Backend, passed: Array, *fields: Array) -> list[Array]:
-    """Each field in the last piece whose start is `passed`, without a gather."""
-    xp = be.xp
-    steps = xp.astype(passed, fields[0].dtype)
-    chosen = xp.concat([steps[:-1] - steps[1:], steps[-1:]])
-    return [xp.sum(chosen * field, axis=0) for field in fields]
+def _select(be: Backend, passed: Iterable[Array], *fields: Array) -> list[Array]:
+    """Each field in the piece after the inner edges `passed`. Unlike a gather, this fuses."""
+    chosen = [field[0] for field in fields]
+    for k, test in enumerate(passed, start=1):
+        chosen = [be.xp.where(test, field[k], x) for field, x in zip(fields, chosen, strict=True)]
+    return chosen
 
 
 def _masses(be: Backend, hull: Hull) -> tuple[Array, Array]:

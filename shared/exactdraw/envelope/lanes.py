@@ -16,9 +16,10 @@ _TRIES_PER_PASS, _MAX_PASSES = 6, 400
 
 def draw(be: EnvelopeBackend, target: Target, key: Key, count: int) -> tuple[Array, Array]:
     """Draws of shape (count, lanes), and each lane's fault."""
-    xp, found = be.xp, survey(be, target)
-    lanes = target.low.shape[0]
+    xp, lanes = be.xp, target.low.shape[0]
+    found = survey(be, target, thrifty=lanes > 1024)
     hull, (low, high), top = found.hull(be), interior(be, target), found.centre.value
+    floor = xp.min(found.flanks.value, axis=0) - top - found.slack
     # A failed lane has no hull, and a host may refuse to evaluate at NaN.
     low, high = (xp.where(found.fault == 0, end, (low + high) / 2) for end in (low, high))
 
@@ -27,8 +28,10 @@ def draw(be: EnvelopeBackend, target: Target, key: Key, count: int) -> tuple[Arr
         u = be.uniform(key, (3, tries, own.peak.shape[-1]), top)
         x, height = hulls.propose(be, own, u[0], u[1])
         x = xp.where(x > pick(low), xp.minimum(x, pick(high)), pick(low))
-        excess = evaluate(be, target.map(pick), x) - pick(top) - height
-        return x, xp.where(xp.log(u[2]) < excess, excess, math.nan)
+        value = evaluate(be, target.map(pick), x) - pick(top)
+        excess = xp.where(xp.log(u[2]) < value - height, value - height, math.nan)
+        between = (x > pick(found.flanks.x[0])) & (x < pick(found.flanks.x[1]))
+        return x, xp.where(between & (value < pick(floor)), math.inf, excess)
 
     def retry(key: Key, slots: Array) -> tuple[Array, Array]:
         return attempt(key, _TRIES_PER_PASS, lambda part: be.take(part, slots % lanes))
@@ -38,7 +41,7 @@ def draw(be: EnvelopeBackend, target: Target, key: Key, count: int) -> tuple[Arr
     excess = xp.where(found.fault == 0, excess, 0.0)
     x, excess, _ = until_accepted(be, key, retry, xp.reshape(x, (-1,)), xp.reshape(excess, (-1,)))
     x, excess = xp.reshape(x, (count, lanes)), xp.reshape(excess, (count, lanes))
-    # A proposal above the hull is always accepted, so the accepted ones hold all the evidence.
+    # A proposal above the hull is always kept, and so is one in a dip between the flanks.
     worst = xp.max(excess, axis=0)
     fault = flag(be, found.fault, worst > found.slack, Fault.NOT_CONCAVE)
     fault = flag(be, fault, xp.isnan(worst), Fault.UNSETTLED)

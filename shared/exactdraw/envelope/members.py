@@ -176,8 +176,7 @@ def _solve(
         newton = x + xp.where(upper, miss, -miss) * length
         trusted = (newton >= low) & (newton <= high) & (mass > 0)
         # Close to an edge at 0, the answer may be many decades nearer than the last point.
-        margin = 0.5 - 0.4999 * (steps % 2)
-        gap = margin * (high - low)
+        gap = (high - low) * xp.where(mass > 0, be.asarray(0.5 - 0.4999 * (steps % 2), x), 0.5)
         moved = xp.where(trusted, newton, xp.where(too_low, high - gap, low + gap))
         arrived = (xp.abs(miss) < eps**0.5) | (xp.abs(moved - x) <= eps * xp.abs(x))
         settled = xp.where(trusted, arrived, high - low <= 2 * eps * xp.abs(x))

@@ -66,6 +66,12 @@ def lay(be: EnvelopeBackend, target: Target) -> Panels:
             xp.zeros_like(target.low, dtype=xp.bool),
         ),
     )
+    # A valley may be so deep that the extent ends in it, short of a flank.
+    flanks, top = found.flanks, found.centre.value
+    cut_off = (flanks.x < extent.ends[0] - found.span / 64) | (
+        flanks.x > extent.ends[1] + found.span / 64
+    )
+    bent = bent | xp.any(cut_off & (flanks.value > top - NEGLIGIBLE), axis=0)
     fault = flag(be, found.fault, bent, Fault.NOT_CONCAVE)
     rough = xp.max(errors, axis=0) > found.slack / 100
     return Panels(edges, count, found, extent, flag(be, fault, rough, Fault.UNSETTLED))

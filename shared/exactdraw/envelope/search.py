@@ -57,7 +57,7 @@ class Survey(NamedTuple):
         return hull.build(be, x, value - self.centre.value, slope, self.limits[0], self.limits[1])
 
 
-def survey(be: Backend, target: Target, probes: int = concavity.MOST_PROBES) -> Survey:
+def survey(be: Backend, target: Target, thrifty: bool = False) -> Survey:
     """Find where each lane's mass lies, and look for evidence that it is unfit to be drawn from."""
     xp, inside = be.xp, interior(be, target)
     start, fault, scan_evals = _enter(be, target, inside)
@@ -74,13 +74,13 @@ def survey(be: Backend, target: Target, probes: int = concavity.MOST_PROBES) -> 
     fault = flag(be, fault, runs_away | (centre.value > eps**-3), Fault.NOT_INTEGRABLE)
     resolved = (value_error < MOST_ROUNDING_OF_VALUE) & (x_error < _MOST_ROUNDING_OF_X)
     fault = flag(be, fault, ~resolved, Fault.IMPRECISE)
-    fault = flag(be, fault, ~_nearly_level(be, below, above), Fault.UNSETTLED)
     # The first term allows for large terms that cancel inside log_density, which cannot be seen.
     slack = eps**0.25 + 16 * (value_error + x_error)
     found = Survey(centre, flanks, limits, span, slack, fault, scan_evals + climb_evals)
-    bent, probe_evals = concavity.probe(be, target, found, inside, probes)
+    bent, probe_evals = concavity.probe(be, target, found, inside, thrifty)
+    fault = flag(be, fault, bent, Fault.NOT_CONCAVE)
     return found._replace(
-        fault=flag(be, fault, bent, Fault.NOT_CONCAVE),
+        fault=flag(be, fault, ~_nearly_level(be, below, above), Fault.UNSETTLED),
         num_evals=found.num_evals + flank_evals + probe_evals,
     )
 
@@ -176,11 +176,16 @@ def climb(
     return below, above, passes
 
 
+def _lean(below: Tangent, above: Tangent) -> Array:
+    """Where the tangents cross, from -1/2 to 1/2, which tells how fast the curvature grows."""
+    chord = (above.value - below.value) / (above.x - below.x)
+    return (chord - above.slope) / (below.slope - above.slope) - 0.5
+
+
 def _between(be: Backend, below: Tangent, above: Tangent, margin: Any) -> Array:
     """A guess at the mode, exact where the slope is a straight line or an exponential."""
     xp, width, turn = be.xp, above.x - below.x, below.slope - above.slope
-    # Where the tangents cross, between -1/2 and 1/2, tells how fast the curvature grows.
-    offset = ((above.value - below.value) / width - above.slope) / turn - 0.5
+    offset = _lean(below, above)
     room = xp.clip(0.25 - offset * offset, min=0.0125)
     growth = 2 * xp.clip(offset, -0.5, 0.5) * (1 / room + 2) + 1e-6
     fraction = xp.log1p(below.slope / turn * xp.expm1(growth)) / growth
@@ -191,7 +196,8 @@ def _between(be: Backend, below: Tangent, above: Tangent, margin: Any) -> Array:
 def _radii(be: Backend, below: Tangent, above: Tangent, centre: Tangent) -> Array:
     """Guesses at the distance to each flank, from the curvature across the bracket."""
     xp = be.xp
-    variance = (above.x - below.x) / (below.slope - above.slope)
+    lean = xp.clip(_lean(below, above), -0.25, 0.25) * xp.sign(centre.slope) * 6
+    variance = xp.exp(lean) * (above.x - below.x) / (below.slope - above.slope)
     curved = xp.sqrt(2 * variance) + column(be, [-1, 1], variance) * (centre.slope * variance)
     straight = xp.minimum(1 / xp.abs(centre.slope), 1 + xp.abs(centre.x))
     return xp.where((curved > 0) & (curved < math.inf), curved, straight)
