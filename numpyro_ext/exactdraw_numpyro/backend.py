@@ -11,6 +11,9 @@ from jax import lax
 from exactdraw.backend import Array, Key, Shape
 from exactdraw_numpyro import threefry
 
+# Larger draws are better made where they are used than written to memory.
+_BULK = 2**16
+
 
 class JaxBackend:
     """See `exactdraw.backend.Backend` for what each method means."""
@@ -53,7 +56,12 @@ class JaxBackend:
             u = u + low.astype(like.dtype) * 2.0**-32 + 2.0**-33
         else:
             u = u + 0.5
-        return jnp.minimum(u * 2.0**-31, 1 - float(jnp.finfo(like.dtype).epsneg))
+        u = jnp.minimum(u, 2.0**31 * (1 - float(jnp.finfo(like.dtype).epsneg)))
+        if u.size > _BULK:
+            return u * 2.0**-31
+        # XLA repeats the cipher inside every kernel that reads these numbers, unless they come
+        # out of a true division. The divisor rounds to 2^31, which the compiler cannot know.
+        return u / (2.0**31 + u * 2.0**-60)
 
     def normal(self, key: Key, shape: Shape, like: Array) -> Array:
         return jax.random.normal(key, shape, like.dtype)

@@ -122,7 +122,7 @@ def _links(
     else:
         return None
     if any(arg.inputs and not data for arg, data in zip(args, is_data, strict=True)):
-        return None
+        return _lookup(args, params, ndim) if name == "gather" else None
 
     def rearrange(*numbers: Array) -> Array:
         moved = iter(numbers)
@@ -131,6 +131,22 @@ def _links(
         return _run_now(eqn.replace(params={**params, **fill}), *operands)[output]
 
     return [Moved([arg for arg, data in zip(args, is_data, strict=True) if data], rearrange)]
+
+
+def _lookup(args: list[Node], params: dict[str, Any], ndim: int) -> list[Axes]:
+    """A gather whose indices vary: any element along the indexed axes may be the one."""
+    (table, indices), dims = args, params["dimension_numbers"]
+    batch = [k for k in range(ndim) if k not in dims.offset_dims]
+    paired = zip(dims.operand_batching_dims, dims.start_indices_batching_dims, strict=True)
+    targets = {axis: batch[k] for axis, k in paired}
+    sliced = [k for k in range(len(table.shape)) if k not in (*dims.collapsed_slice_dims, *targets)]
+    for axis, target in zip(sliced, dims.offset_dims, strict=True):
+        if params["slice_sizes"][axis] == table.shape[axis]:
+            targets[axis] = target
+    return [
+        Axes(table, tuple(targets.get(k) for k in range(len(table.shape)))),
+        Axes(indices, (*batch, None)),
+    ]
 
 
 def _contraction(args: list[Node], summed: Any, batch: Any) -> list[Axes]:

@@ -17,7 +17,11 @@ RANDOM = "random"
 Arguments = dict[str, Any]
 """An operation's arguments by name, with a `Node` for each tensor."""
 
-_ELEMENTWISE = {"_to_copy", "log_sigmoid_forward", "floor_divide", "masked_fill", "softplus"}
+# Those that torch does not tag as pointwise.
+_ELEMENTWISE = {
+    *("_to_copy", "rsub", "floor_divide", "masked_fill", "log_sigmoid_forward", "softplus"),
+    *("hardtanh", "elu", "leaky_relu", "gelu", "heaviside", "fill", "zero"),
+}
 _LOSSES = {"binary_cross_entropy", "binary_cross_entropy_with_logits", "mse_loss"}
 _ALONG_DIM = {
     *("sum", "mean", "prod", "amax", "amin", "max", "min", "argmax", "argmin", "all", "any"),
@@ -30,9 +34,9 @@ _RESHAPES = {
 _MOVES = _RESHAPES | {
     *("select", "slice", "unbind", "split", "split_with_sizes", "diagonal", "unfold", "cat"),
     *("stack", "index", "index_select", "gather", "take", "roll", "flip", "repeat", "tril"),
-    *("triu", "diag_embed", "embedding", "constant_pad_nd"),
+    *("triu", "diag_embed", "embedding", "constant_pad_nd", "index_put"),
 }
-_DATA = {"self", "tensors", "weight"}
+_DATA = {"self", "tensors", "weight", "values"}
 # For each factor of a product, the axis of the result to which each of its axes goes.
 _PRODUCTS = {
     "mv": ((0, None), (None,)),
@@ -153,9 +157,36 @@ def _links(op: Any, arguments: Arguments, output: int, ndim: int) -> Sequence[Ax
         return [Axes(*pair) for pair in zip(nodes, _PRODUCTS[name], strict=True)]
     data = {key: x for key, x in arguments.items() if key in _DATA}
     indices = {key: x for key, x in arguments.items() if key not in _DATA and key != "value"}
-    if name not in _MOVES or any(node.inputs for node in nodes_in(indices)):
+    if name not in _MOVES or arguments.get("accumulate"):
         return None
+    if any(node.inputs for node in nodes_in(indices)):
+        return _lookup(name, arguments, ndim)
     return [Moved(nodes_in(data), _rearranger(op, data, indices, output))]
+
+
+def _lookup(name: str, arguments: Arguments, ndim: int) -> list[Axes] | None:
+    """Indexing by indices that vary: any element along the indexed axes may be the one."""
+    table, *indices = nodes_in(arguments)
+    rank = len(table.shape)
+    if name == "gather" and rank:
+        sizes = enumerate(zip(table.shape, indices[0].shape, strict=True))
+        mixed = [arguments["dim"], *(k for k, (own, wanted) in sizes if own != wanted)]
+        return [graph.mixing(table, mixed, ndim), *graph.broadcasting(indices, ndim)]
+    if name == "index":
+        axes = [k for k, index in enumerate(arguments["indices"]) if index is not None]
+    elif name in ("index_select", "embedding") and rank:
+        axes = [arguments.get("dim", 0) % rank]
+    else:
+        return None
+    first, after = axes[0], rank - axes[-1] - 1
+    if first + len(axes) + after != rank or any(_is_mask(index) for index in indices):
+        return None
+    targets = (*range(first), *(None,) * len(axes), *range(ndim - after, ndim))
+    return [Axes(table, targets), *graph.broadcasting(indices, ndim - after)]
+
+
+def _is_mask(index: Node) -> bool:
+    return index.is_constant and index.value.dtype == torch.bool
 
 
 def _rearranger(op: Any, data: Arguments, indices: Arguments, output: int) -> Callable[..., Array]:

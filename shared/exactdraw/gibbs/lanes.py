@@ -87,7 +87,7 @@ class Lanes:
     def log_density(self, values: Values, colour: Any) -> Array:
         """Each lane's conditional log density, up to a constant. It may be NaN."""
         total = self.model.zeros(self.count)
-        for k, term in enumerate(self._program(values)):
+        for k, term in enumerate(self.model.run(self._program, values)):
             part = self._sum_by_lane(self.be.xp.reshape(term, (-1,)), k, colour)
             weight = self._weights[k]
             total = total + (part if isinstance(weight, float) and weight == 1 else weight * part)

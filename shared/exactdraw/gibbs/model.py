@@ -98,7 +98,10 @@ class Model:
 
     def get(self, inputs: Mapping[Any, Array], *fields: Field) -> list[Array]:
         """Compute some fields, and nothing else."""
-        return self._program(fields)({**self._free, **inputs})
+        return self.run(self._program(fields), inputs)
+
+    def run(self, program: Program, inputs: Mapping[Any, Array]) -> list[Array]:
+        return program({**self._free, **inputs})
 
     def parents(self, name: str, *whats: str) -> set[str]:
         """The latent sites on which these fields of a site depend."""
