@@ -11,20 +11,22 @@ from torch.utils._pytree import tree_map
 
 from exactdraw.backend import Array, Key, Shape, State
 
-# From this many words on, seeding NumPy's SFC64 from torch and drawing there takes half the time.
-_BULK_WORDS = 16_384
+# From this many bytes on, seeding NumPy's SFC64 from torch and drawing there takes half the time.
+_BULK_BYTES = 2**17
 
 
 def _tracing() -> bool:
     return torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack() > 0
 
 
-def _words(size: int, device: torch.device) -> Array:
-    """A vector of int64 words in which every bit is random."""
-    if size >= _BULK_WORDS and device.type == "cpu" and not _tracing():
-        generator = np.random.SFC64(_words(2, device).numpy().view(np.uint64))
-        return torch.from_numpy(generator.random_raw(size).view(np.int64))
-    return torch.empty(size, dtype=torch.int64, device=device).random_(-(2**63), None)
+def _words(shape: Shape, dtype: torch.dtype, device: torch.device) -> Array:
+    """Signed integers in which every bit is random."""
+    size = math.prod(shape)
+    if size * dtype.itemsize >= _BULK_BYTES and device.type == "cpu" and not _tracing():
+        generator = np.random.SFC64(_words((2,), torch.int64, device).numpy().view(np.uint64))
+        raw = generator.random_raw(size * dtype.itemsize // 8 + 1).view(np.int64)
+        return torch.from_numpy(raw).view(dtype)[:size].view(shape)
+    return torch.empty(shape, dtype=dtype, device=device).random_(torch.iinfo(dtype).min, None)
 
 
 class TorchBackend:
@@ -94,15 +96,11 @@ class TorchBackend:
         return (None,) * num
 
     def bits(self, key: Key, shape: Shape, like: Array) -> Array:
-        size = math.prod(shape)
-        return _words(size // 2 + 1, like.device).view(torch.int32)[:size].view(shape)
+        return _words(shape, torch.int32, like.device)
 
     def uniform(self, key: Key, shape: Shape, like: Array) -> Array:
-        if like.dtype == torch.float64:
-            words, width = _words(math.prod(shape), like.device).view(shape), 63
-        else:
-            words, width = self.bits(key, shape, like), 31
-        u = words.to(like.dtype).abs_().mul_(2.0**-width)
+        dtype, width = (torch.int64, 63) if like.dtype == torch.float64 else (torch.int32, 31)
+        u = _words(shape, dtype, like.device).to(like.dtype).abs_().mul_(2.0**-width)
         return u.clamp_(2.0 ** -(width + 1), 1 - torch.finfo(like.dtype).eps / 2)
 
     def normal(self, key: Key, shape: Shape, like: Array) -> Array:

@@ -69,7 +69,7 @@ def test_modes_and_tails_get_their_weights(host):
     def model():
         x = h.sample("x", h.dist.Normal(0.0, 1e6).expand([2, 1000]).to_event(2))
         modes = xp.logaddexp(-0.5 * (x[0] + 3) ** 2 + np.log(0.3 / 0.7), -0.5 * (x[0] - 3) ** 2)
-        h.factor("shape", xp.sum(modes - 2 * xp.log1p(x[1] ** 2 / 3)))
+        h.factor("shape", xp.sum(modes) - 2 * xp.sum(xp.log1p(x[1] ** 2 / 3)))
 
     x = draws(h, h.ed.ARS(model), warmup=100, samples=100)["x"]
     assert_law(x[::20, 0], lambda v: 0.3 * special.ndtr(v + 3) + 0.7 * special.ndtr(v - 3))

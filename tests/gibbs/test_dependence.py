@@ -111,7 +111,9 @@ STEPS = {
 @settings(max_examples=10)
 @given(
     st.lists(
-        st.tuples(st.sampled_from(list(STEPS)), st.lists(st.integers(-N, N - 1), min_size=N, max_size=N)),
+        st.tuples(
+            st.sampled_from(list(STEPS)), st.lists(st.integers(-N, N - 1), min_size=N, max_size=N)
+        ),
         max_size=4,
     )
 )

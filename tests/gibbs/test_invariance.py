@@ -73,7 +73,9 @@ def features(values):
     return np.concatenate([x, *pairs], axis=1)
 
 
-@pytest.mark.parametrize(("model", "kernel", "labels"), CASES, ids=lambda x: getattr(x, "__name__", ""))
+@pytest.mark.parametrize(
+    ("model", "kernel", "labels"), CASES, ids=lambda x: getattr(x, "__name__", "")
+)
 def test_a_sweep_keeps_the_posterior(host, model, kernel, labels):
     driver = Driver(host, getattr(host.ed, kernel)(partial(model, host)), WARMUP)
     assert driver.labels == labels

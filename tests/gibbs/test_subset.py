@@ -27,7 +27,9 @@ def test_a_factorising_likelihood_is_drawn_exactly_with_masks_and_bounds_by_row(
     def model():
         with h.plate("copies", 500), h.plate("rows", 2, dim=-2):
             law = h.ed.TruncatedBernoulli(
-                logits=h.array(logits), at_most=h.array(most[:, None]), active=h.array(active[:, None])
+                logits=h.array(logits),
+                at_most=h.array(most[:, None]),
+                active=h.array(active[:, None]),
             )
             gamma = h.sample("gamma", law)
             h.sample("y", h.dist.Normal(gamma * 1.0, 1.0).to_event(1), obs=h.array(y))

@@ -36,14 +36,17 @@ class Compiled:
             lambda x: self._fn(*_fill(args, iter(x.values()))), inputs, differentiable=False
         )
         program = Program([node for node in _leaves(outputs, []) if node.inputs])
-        with warnings.catch_warnings(), torch.no_grad():
-            warnings.simplefilter("ignore")
-            script = torch.jit.trace(
-                lambda *x: tuple(program(dict(enumerate(x)))),
-                tuple(x.clone() for x in tensors),
-                check_trace=False,
-            )
-        return script, outputs
+        return _script(lambda *x: tuple(program(dict(enumerate(x)))), tensors), outputs
+
+
+def _script(replay: Callable[..., Any], examples: list[Array]) -> Callable[..., Any]:
+    """TorchScript's interpreter is twice as fast as Python's, but it lacks a few operations."""
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        try:
+            return torch.jit.trace(replay, tuple(x.clone() for x in examples), check_trace=False)
+        except RuntimeError:
+            return replay
 
 
 # torch's own pytree functions would take longer than many of the scripts.

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from exactdraw.backend import Array, Key
 from exactdraw.envelope import hull
+from exactdraw.envelope.target import NEGLIGIBLE
 from exactdraw.gibbs.conditional import Conditional, Given
 from exactdraw.gibbs.lanes import valid
 from exactdraw.gibbs.model import Model, Values
@@ -22,6 +23,7 @@ from exactdraw.gibbs.sweep import Clock, Move, Statistics, Task
 _MAX_PROPOSALS = 64
 # Every lane takes a slice step this often, in case warm-up missed a heavy tail or another mode.
 _SLICE_PERIOD = 32
+_FURTHEST_PROBE = 64.0
 
 # What warm-up has seen of a lane, from best to worst: its conditional is concave on the site's own
 # scale, or on the unconstrained scale, or on neither, or no hull fits it at all.
@@ -107,7 +109,7 @@ class Ars(Move):
             )
 
         def learn() -> Tuning:
-            seen = placement, proposal.plain, outcome.too_low
+            seen = placement, proposal, outcome.too_low
             return self._learn(Given(values, colour), tuning, *seen, clock.step)
 
         values = be.cond(outcome.any_to_slice, slice_step, lambda: outcome.values)
@@ -175,34 +177,51 @@ class Ars(Move):
         excesses = density - hull.height(be, proposal.hull, now), draw.excess
         old, new = (xp.where(x > 0, x, 0.0) for x in excesses)
         moved = ~xp.isnan(draw.point) & (be.uniform(draw.key, now.shape, now) < xp.exp(new - old))
-        rounding = 1e-3 + 16 * float(xp.finfo(now.dtype).eps) * xp.abs(density)
         concave = tangents.is_concave(xp, placement.tangents)
         sound = placement.good & (concave if plain is None else concave | plain)
         to_slice = live & (~sound | (grade >= _ROUGH) | (step % _SLICE_PERIOD == 0))
         return _Outcome(
             self.conditional.moved(given, draw.point, moved, plain),
             xp.sum(xp.astype(moved, now.dtype)),
-            xp.maximum(old, new) > rounding,
+            xp.maximum(old, new) > self._rounding(density),
             to_slice,
             xp.any(to_slice),
         )
+
+    def _rounding(self, density: Array) -> Array:
+        return 1e-3 + 16 * float(self.xp.finfo(density.dtype).eps) * self.xp.abs(density)
+
+    def _too_low_afar(
+        self, given: Given, placement: tangents.Placement, proposal: _Proposal, step: Array
+    ) -> Array:
+        """Probe for a heavy tail or another mode, on each side in turn and at every distance."""
+        be, xp = self.be, self.xp
+        step = be.asarray(step, self.model.like)
+        distance = (1 - 2 * (step % 2)) * 2 * _FURTHEST_PROBE ** ((step * 0.381966) % 1)
+        point = placement.centre + placement.scale * distance
+        if proposal.plain is not None:
+            point = xp.where(proposal.plain, self.conditional.value(given, point)[0], point)
+        density = self.conditional.log_density(given, point, proposal.plain)
+        matters = density > xp.max(proposal.hull.peak, axis=0) - NEGLIGIBLE
+        return matters & (density - hull.height(be, proposal.hull, point) > self._rounding(density))
 
     def _learn_from(
         self,
         given: Given,
         tuning: Tuning,
         placement: tangents.Placement,
-        plain: Array,
+        proposal: _Proposal,
         too_low: Array,
         step: Array,
     ) -> Tuning:
         model, xp, clock, good = self.model, self.xp, Clock(step, self.num_warmup), placement.good
         own, rate = self._select_lanes(tuning, given.colour)[0], learning_rate(model, clock)
-        centre, scale = tangents.newton(xp, placement, limit=1.5)
+        centre, scale = tangents.newton(xp, placement, limit=1.25)
         moments = Moments(own.mean, own.variance).add(model, self.conditional.current(given), rate)
+        too_low = too_low | self._too_low_afar(given, placement, proposal, step)
         seen = xp.astype(too_low, scale.dtype) + _CONCAVE_WHEN_FREE
-        if plain is not None:
-            seen = xp.where(plain, seen - _CONCAVE_WHEN_FREE, seen)
+        if proposal.plain is not None:
+            seen = xp.where(proposal.plain, seen - _CONCAVE_WHEN_FREE, seen)
         grade = xp.maximum(own.grade, xp.where(good, seen, _NO_HULL))
         learned = Tuning(
             xp.where(good, blend(model, own.centre, centre, 2 * rate), moments.mean),

@@ -41,20 +41,23 @@ class Flips:
     ) -> None:
         self._model, self._xp, self._log_likelihood = model, model.be.xp, log_likelihood
         self._work, self._batch = work, min(model.batch_size(work), _MAX_BATCH)
+        self._begin = model.host.compile(self._first_walk)
         self._advance = model.host.compile(self._try_batch)
 
     def __call__(
         self, key: Key, context: Any, rows: Rows, on: Array, trials: Array
     ) -> tuple[Array, Array]:
         """The rows after so many `trials` each, and how many of those were accepted in all."""
-        xp = self._xp
-        likelihood = valid(xp, self._log_likelihood(context, on))
         walk = self._model.be.while_loop(
             lambda walk: walk.unfinished,
             lambda walk: self._advance(context, rows, walk),
-            _Walk(key, on, likelihood, trials, self._model.like, xp.any(trials > 0)),
+            self._begin(key, context, on, trials),
         )
         return walk.on, walk.accepted
+
+    def _first_walk(self, key: Key, context: Any, on: Array, trials: Array) -> _Walk:
+        likelihood = valid(self._xp, self._log_likelihood(context, on))
+        return _Walk(key, on, likelihood, trials, self._model.like, self._xp.any(trials > 0))
 
     def _try_batch(self, context: Any, rows: Rows, walk: _Walk) -> _Walk:
         model, xp = self._model, self._xp

@@ -45,13 +45,14 @@ class Gate:
         self._terms = model.terms([name], without=prior)
         self._search = tangents.Search(model, self._density_when_on, self.lanes.work)
         self._slicer = LaneSlicer(model, self._conditional)
+        self.twins, self._next = model.host.compile(self._twins), model.host.compile(self._next_colour)
 
     def init(self) -> Tuning:
         return Tuning(
             Moments.standard(self.model, *self.lanes.shape), self.model.like < self.num_warmup
         )
 
-    def twins(self, key: Key, values: Values, tuning: Tuning) -> tuple[Values, Tuning, Twins]:
+    def _twins(self, key: Key, values: Values, tuning: Tuning) -> tuple[Values, Tuning, Twins]:
         """Redraw the coefficients that are off, and give every coefficient its twin."""
         be, xp, model = self.be, self.xp, self.model
         keys = be.split(key, 5)
@@ -88,22 +89,24 @@ class Gate:
 
     def refresh(self, key: Key, values: Values, tuning: Tuning) -> Values:
         """A slice step for each coefficient that matters to the rest of the model."""
-        be, xp, lanes = self.be, self.xp, self.lanes
-        matters = (values[self.indicators] != 0) | ~tuning.sealed
-        colour_of = xp.reshape(self.model.arange(lanes.units) % lanes.colours, lanes.shape)
-        width = _SLICE_WIDTH * xp.sqrt(tuning.slab.variance)
+        be = self.be
 
         def update(state: tuple[Key, Values, Array]) -> tuple[Key, Values, Array]:
-            key, values, pending = state
-            key, here = be.split(key)
-            colour = xp.min(xp.where(pending, colour_of, lanes.units))
-            active = lanes.take(pending, colour) & lanes.live(colour)
-            values = self._slicer.step(
-                here, Given(values, colour), lanes.take(width, colour), active
-            )
-            return key, values, pending & (colour_of != colour)
+            (key, here), (_, values, pending) = be.split(state[0]), state
+            colour, width, active, pending = self._next(pending, tuning.slab.variance)
+            return key, self._slicer.step(here, Given(values, colour), width, active), pending
 
-        return be.while_loop(lambda state: xp.any(state[2]), update, (key, values, matters))[1]
+        matters = (values[self.indicators] != 0) | ~tuning.sealed
+        return be.while_loop(lambda state: self.xp.any(state[2]), update, (key, values, matters))[1]
+
+    def _next_colour(self, pending: Array, variance: Array) -> tuple[Array, Array, Array, Array]:
+        """The first colour with work to do, its widths and lanes, and what is then left."""
+        xp, lanes = self.xp, self.lanes
+        colour_of = xp.reshape(self.model.arange(lanes.units) % lanes.colours, lanes.shape)
+        colour = xp.min(xp.where(pending, colour_of, lanes.units))
+        width = _SLICE_WIDTH * xp.sqrt(lanes.take(variance, colour))
+        active = lanes.take(pending, colour) & lanes.live(colour)
+        return colour, width, active, pending & (colour_of != colour)
 
     def learn(self, values: Values, tuning: Tuning, clock: Clock) -> Tuning:
         """Fit a normal to what the conditional of the next few colours would be if they were on."""

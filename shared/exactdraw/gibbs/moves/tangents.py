@@ -17,7 +17,9 @@ _SPAN = _GRID[-1] - _GRID[0]
 _NEWTON_PASSES = 3
 _MAX_PASSES = 60
 # The chords must hold this share of the hull's mass: a floor under a concave lane's acceptance.
-_LEAST_SHARE = 0.35
+_LEAST_SHARE = 0.25
+# A point this far below the best one adds little to a hull.
+_DEPTHS = 2.5
 
 
 class Tangents(NamedTuple):
@@ -57,8 +59,8 @@ def enclose(model: Model, tangents: Tangents, low: Any, high: Any) -> tuple[hull
 
 def is_concave(xp: Any, tangents: Tangents) -> Array:
     """False where the slopes rise by more than rounding explains."""
-    slopes = tangents.slopes
-    slack = 1e-4 * (xp.abs(slopes[0]) + xp.abs(slopes[3]))
+    slopes = xp.where(tangents.values > -xp.inf, tangents.slopes, xp.nan)
+    slack = 1e-4 * xp.abs(slopes[1:])
     return ~xp.any(slopes[1:] - slopes[:-1] > slack, axis=0)
 
 
@@ -68,7 +70,7 @@ def newton(xp: Any, placement: Placement, limit: float) -> tuple[Array, Array]:
     left, right = slopes[0] * scale, slopes[3] * scale
     usable = (left > right) & (values[0] + values[3] > -xp.inf)
     precision = (left - right) / _SPAN
-    shift = xp.clip((left + right) / (2 * precision), -limit, limit)
+    shift = xp.clip((left + right) / (2 * precision), 1 - limit, limit - 1)
     factor = xp.clip(1 / xp.sqrt(precision), 1 / limit, limit)
     return xp.where(usable, centre + scale * shift, centre), xp.where(usable, scale * factor, scale)
 
@@ -128,20 +130,18 @@ class Search:
         """Push out an end whose tail is too heavy, and pull in one that lies in the depths."""
         xp, (points, values, slopes) = self._xp, placement.tangents
         width, best = points[3] - points[0], xp.max(values, axis=0)
-        height = xp.exp(values - best)
         mode = xp.max(xp.where(values == best, points, -xp.inf), axis=0)
-        low = height < 0.1
-        reach = width * (1 + placement.passes / 4)
+        low = values < best - _DEPTHS
+        # Steps of uneven length keep the search from going round in a circle.
+        uneven = 0.5 + (placement.passes * 0.618034) % 1
         ends = []
         for k, side in ((0, -1), (3, 1)):
-            heavy = (best == -xp.inf) | (height[k] > 0) & (
-                -side * slopes[k] * width < 2 * height[k]
-            )
-            heavy = heavy & ~(low[k] & (mode != points[k]) & (best > -xp.inf))
             beyond = low & (side * (points - mode) > 0)
             nearest = side * xp.min(xp.where(beyond, side * points, xp.inf), axis=0)
-            closer = xp.where(nearest == points[k], (3 * nearest + mode) / 4, nearest)
-            ends.append(
-                xp.where(heavy, points[k] + side * reach, xp.where(low[k], closer, points[k]))
-            )
+            pulled = xp.where(nearest == points[k], nearest + (mode - nearest) * uneven / 4, nearest)
+            # A descent is followed until it would reach the depths, and a climb much further.
+            fall = xp.where(best > -xp.inf, -side * slopes[k] * width, 0.0)
+            push = xp.where(fall < 0, 8.0, xp.clip((values[k] - best + _DEPTHS) / xp.abs(fall), max=1.0))
+            pushed = points[k] + side * width * uneven * xp.where(push >= 0, push, 1.0)
+            ends.append(xp.where(low[k], pulled, pushed))
         return (ends[0] + ends[1]) / 2, (ends[1] - ends[0]) / _SPAN
