@@ -45,7 +45,10 @@ class Gate:
         self._terms = model.terms([name], without=prior)
         self._search = tangents.Search(model, self._density_when_on, self.lanes.work)
         self._slicer = LaneSlicer(model, self._conditional)
-        self.twins, self._next = model.host.compile(self._twins), model.host.compile(self._next_colour)
+        self.twins, self._next = (
+            model.host.compile(self._twins),
+            model.host.compile(self._next_colour),
+        )
 
     def init(self) -> Tuning:
         return Tuning(

@@ -138,10 +138,14 @@ class Search:
         for k, side in ((0, -1), (3, 1)):
             beyond = low & (side * (points - mode) > 0)
             nearest = side * xp.min(xp.where(beyond, side * points, xp.inf), axis=0)
-            pulled = xp.where(nearest == points[k], nearest + (mode - nearest) * uneven / 4, nearest)
+            pulled = xp.where(
+                nearest == points[k], nearest + (mode - nearest) * uneven / 4, nearest
+            )
             # A descent is followed until it would reach the depths, and a climb much further.
             fall = xp.where(best > -xp.inf, -side * slopes[k] * width, 0.0)
-            push = xp.where(fall < 0, 8.0, xp.clip((values[k] - best + _DEPTHS) / xp.abs(fall), max=1.0))
+            push = xp.where(
+                fall < 0, 8.0, xp.clip((values[k] - best + _DEPTHS) / xp.abs(fall), max=1.0)
+            )
             pushed = points[k] + side * width * uneven * xp.where(push >= 0, push, 1.0)
             ends.append(xp.where(low[k], pulled, pushed))
         return (ends[0] + ends[1]) / 2, (ends[1] - ends[0]) / _SPAN

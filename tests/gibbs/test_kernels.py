@@ -1,0 +1,284 @@
+"""What users expect of any kernel, and the models that are refused."""
+
+import pickle
+import random
+from functools import partial
+
+import arviz as az
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+from examples.hosts import HOSTS
+from tests.gibbs.support import assert_frequencies, assert_law, assert_mean, draws, one_sweep
+
+Y = np.array([0.3, 1.9, -0.4, 1.1, 2.5, 0.8])
+
+
+class Means:
+    """theta_j ~ N(mu, 1) and y_j ~ N(theta_j, 1), as an object that pickles."""
+
+    def __init__(self, name):
+        self.name = name
+
+    def __call__(self, y):
+        ppl = __import__(self.name)
+        mu = ppl.sample("mu", ppl.distributions.Normal(0.0, 1.0))
+        ppl.deterministic("twice", 2 * mu)
+        with ppl.plate("groups", len(y)):
+            theta = ppl.sample("theta", ppl.distributions.Normal(mu, 1.0))
+            ppl.sample("y", ppl.distributions.Normal(theta, 1.0), obs=y)
+
+
+class Coins:
+    """Cheap to compile: each coin is on with log odds y[group] - 1/2."""
+
+    def __init__(self, name):
+        self.name = name
+
+    def __call__(self, y, group):
+        ppl = __import__(self.name)
+        with ppl.plate("coins", 6):
+            on = ppl.sample("on", ppl.distributions.Bernoulli(0.5))
+        ppl.deterministic("count", on.sum())
+        with ppl.plate("rows", len(y)):
+            ppl.sample("y", ppl.distributions.Normal(on[group[0]] * on[group[1]] * 1.0, 1.0), obs=y)
+
+
+def coin_law(group):
+    states = (np.arange(64)[:, None] >> np.arange(6)) & 1
+    weights = np.exp((states[:, group[0]] * states[:, group[1]]) @ (Y - 0.5))
+    return weights / weights.sum()
+
+
+def coin_states(on):
+    return np.asarray(on, int) @ 2 ** np.arange(6)
+
+
+SAME, PAIRED = np.array([range(6), range(6)]), np.array([range(6), [5, 4, 3, 2, 1, 0]])
+MU_MEAN, MU_VARIANCE = Y.sum() / 8, 1 / 4
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_ars_beside_nuts(host, jit_compile):
+    if jit_compile and host.name == "numpyro":
+        pytest.skip("NumPyro always compiles")
+    model = Means(host.name)
+    nuts = host.NUTS(model, **({"jit_compile": True} if jit_compile else {}))
+    kernel = host.ed.Gibbs([(host.ed.ARS(model), ["theta"]), (nuts, None)])
+    assert [row.split()[2] for row in host.ed.explain(kernel, host.array(Y)).splitlines()[1:]] == [
+        "NUTS",
+        "ARS",
+    ]
+    samples = 10_000 if host.name == "numpyro" else 750
+    mcmc = host.mcmc(kernel, host.array(Y), warmup=100, samples=samples)
+    found = {name: host.numpy(x) for name, x in mcmc.get_samples().items()}
+    assert_mean(found["mu"], MU_MEAN, most_error=0.04)
+    assert_mean((found["mu"] - MU_MEAN) ** 2, MU_VARIANCE, most_error=0.03)
+    np.testing.assert_allclose(found["twice"], 2 * found["mu"])
+
+    idata = host.ed.to_arviz(mcmc)
+    assert idata.sample_stats["diverging"].shape == (1, samples)
+    assert idata.sample_stats["theta_accept_rate"].min() == 1
+    np.testing.assert_allclose(idata.log_likelihood["y"][0], stats.norm(found["theta"]).logpdf(Y))
+    assert len(az.summary(idata, kind="stats")) == 8
+    assert np.isfinite(az.loo(idata).elpd_loo)
+
+
+def test_auto_gibbs_leaves_coupled_sites_to_nuts(host):
+    h, X = host, np.random.default_rng(0).normal(size=(6, 5))
+
+    def model():
+        beta = h.sample("beta", h.dist.Normal(0.0, 1.0).expand([5]).to_event(1))
+        h.sample("weights", h.dist.Dirichlet(h.array([2.0, 3.0, 5.0])))
+        h.sample("y", h.dist.Normal(h.array(X) @ beta, 1.0).to_event(1), obs=h.array(Y))
+
+    kernel = h.ed.AutoGibbs(model)
+    assert {row.split()[2] for row in h.ed.explain(kernel).splitlines()[1:]} == {"NUTS"}
+    found = draws(h, kernel, warmup=100, samples=4000 if h.name == "numpyro" else 300)
+    assert_mean(found["beta"], np.linalg.solve(X.T @ X + np.eye(5), X.T @ Y), most_error=0.08)
+    assert_mean(found["weights"], [0.2, 0.3, 0.5], most_error=0.02)
+
+
+def test_a_users_own_update(host):
+    h, model = host, Coins(host.name)
+
+    def update(gibbs_sites, hmc_sites, rng_key=None):
+        return {"extra": hmc_sites["on"].sum() * 1.0}
+
+    def larger(*args):
+        model(*args)
+        h.sample("extra", h.dist.Normal(0.0, 1.0))
+
+    kernel = h.Gibbs([(h.ed.SubsetGibbs(larger), ["on"]), (h.ed.CustomGibbs(update), None)])
+    found = draws(h, kernel, h.array(Y), h.array(SAME), warmup=0, samples=20)
+    np.testing.assert_array_equal(found["extra"], found["count"])
+
+
+def test_a_reused_and_pickled_kernel_follows_new_indices(host):
+    kernel = host.ed.AutoGibbs(Coins(host.name))
+    for group in SAME, PAIRED:
+        found = draws(host, kernel, host.array(Y), host.array(group), warmup=0, samples=600)
+        assert_mean(
+            found["on"], coin_law(group) @ ((np.arange(64)[:, None] >> np.arange(6)) & 1), 0.04
+        )
+        kernel = pickle.loads(pickle.dumps(kernel))
+
+
+def test_traced_indices_resuming_and_thinning(numpyro_host):
+    h = numpyro_host
+    settings = {"num_warmup": 10, "num_samples": 20_000, "thinning": 4, "progress_bar": False}
+    mcmc = h.ppl.infer.MCMC(h.ed.AutoGibbs(Coins("numpyro")), jit_model_args=True, **settings)
+    mcmc.warmup(h.key(), h.array(Y), h.array(SAME))
+    mcmc = pickle.loads(pickle.dumps(mcmc))
+    mcmc.run(h.key(), h.array(Y), h.array(PAIRED))
+    assert_frequencies(coin_states(mcmc.get_samples()["on"]), coin_law(PAIRED))
+
+
+@pytest.mark.parametrize("method", ["sequential", "parallel", "vectorized"])
+def test_chain_methods_give_the_same_law(numpyro_host, method, capsys):
+    h = numpyro_host
+    assert jax.local_device_count() == 2
+    kernel = h.ed.AutoGibbs(Coins("numpyro"))
+    settings = {"num_warmup": 5, "num_samples": 3000, "num_chains": 2, "progress_bar": False}
+    mcmc = h.ppl.infer.MCMC(kernel, chain_method=method, **settings)
+    mcmc.run(h.key(), h.array(Y), h.array(SAME), init_params={"on": np.ones((2, 6), int)})
+    states = coin_states(mcmc.get_samples(group_by_chain=True)["on"])
+    assert np.mean(states[0] == states[1]) < 0.2
+    assert_frequencies(states, coin_law(SAME))
+    mcmc.print_summary()
+    assert "on[5]" in capsys.readouterr().out
+
+
+def test_vectorised_chains_of_continuous_moves(numpyro_host):
+    h = numpyro_host
+    settings = {"num_warmup": 50, "num_samples": 1, "num_chains": 1000, "progress_bar": False}
+    mcmc = h.ppl.infer.MCMC(h.ed.AutoGibbs(Means("numpyro")), chain_method="vectorized", **settings)
+    mcmc.run(h.key(), h.array(Y))
+    assert_law(mcmc.get_samples()["mu"], stats.norm(MU_MEAN, MU_VARIANCE**0.5).cdf)
+
+
+@pytest.mark.parametrize("cpus", [1, 3], ids=["sequential", "processes"])
+@pytest.mark.filterwarnings("ignore:num_chains")
+def test_pyro_chains_give_the_same_law(pyro_host, monkeypatch, cpus):
+    h = pyro_host
+    monkeypatch.setattr("torch.multiprocessing.cpu_count", lambda: cpus)
+    kernel = h.ed.AutoGibbs(Coins("pyro"))
+    settings = {"num_chains": 2, "mp_context": "spawn", "disable_progbar": True}
+    mcmc = h.ppl.infer.MCMC(kernel, 400, 0, save_params=["on", "count"], **settings)
+    mcmc.run(h.array(Y), h.array(SAME))
+    found = mcmc.get_samples(group_by_chain=True)
+    assert not (found["on"][0] == found["on"][1]).all()
+    assert (found["on"].sum(-1) == found["count"]).all()
+    assert_mean(found["on"].flatten(0, 1), stats.logistic.cdf(Y - 0.5), most_error=0.03)
+
+
+def test_pyro_keeps_integer_dtypes_and_runs_python_branches(pyro_host):
+    h = pyro_host
+
+    def model():
+        kind = h.sample("kind", h.dist.Categorical(h.array([0.5, 0.5])))
+        x = h.sample("x", h.dist.Normal(0.0, 1.0))
+        h.sample("y", h.dist.Normal(x + 1 if kind else -x, 1.0), obs=h.array(1.0))
+
+    found = draws(h, h.ed.AutoGibbs(model), warmup=20, samples=250)
+    assert found["kind"].dtype == np.int64
+    on = 1 / (1 + np.exp(-0.25))
+    assert_mean(found["kind"], on, most_error=0.05)
+    assert_mean(found["x"], -0.5 * (1 - on), most_error=0.08)
+
+
+def subsampled(h):
+    with h.plate("rows", 10, subsample_size=3):
+        h.sample("x", h.dist.Normal(0.0, 1.0))
+
+
+def branching(h):
+    if h.sample("switch", h.dist.Normal(0.0, 1.0)) > 0.1:
+        h.sample("extra", h.dist.Normal(0.0, 1.0))
+
+
+def impossible(h):
+    x = h.sample("x", h.dist.Bernoulli(0.5))
+    h.factor("never", x - np.inf)
+
+
+def multinomial(h):
+    h.sample("counts", h.dist.Multinomial(3, h.array([0.5, 0.5])))
+
+
+def mixed(h):
+    h.sample("coin", h.dist.Bernoulli(0.5))
+    h.sample("x", h.dist.Gamma(2.0, 1.0))
+
+
+def restless(h):
+    h.sample(f"x{random.getrandbits(64)}", h.dist.Normal(0.0, 1.0))
+
+
+def noisy(h):
+    h.sample("x", h.dist.Normal(random.random(), 1.0))
+
+
+@pytest.mark.parametrize(
+    ("model", "kernel", "start", "message"),
+    [
+        (subsampled, "AutoGibbs", {}, "'rows' subsamples"),
+        (branching, "AutoGibbs", {}, "'switch'.*branches|'extra'.*come and go"),
+        (restless, "AutoGibbs", {}, "'x.*come and go"),
+        (impossible, "AutoGibbs", {}, "no valid starting point.*'never'"),
+        (multinomial, "AutoGibbs", {}, "'counts' is a latent Multinomial"),
+        (lambda h: None, "AutoGibbs", {}, "no latent site"),
+        (mixed, "ARS", {}, r"cannot update \['coin'\]"),
+        (mixed, "SubsetGibbs", {}, r"cannot update \['x'\]"),
+        (mixed, "AutoGibbs", {"x": -1.0}, r"no valid starting point.*\['x'\]"),
+        (mixed, "AutoGibbs", {"x": [1.0, 2.0]}, r"'x' has shape \(2,\)"),
+        (mixed, "AutoGibbs", {"z": 1.0}, "given for 'z'"),
+    ],
+)
+def test_refusals_name_the_site(host, model, kernel, start, message):
+    with pytest.raises(ValueError, match=message):
+        one_sweep(host, getattr(host.ed, kernel)(partial(model, host)), start)
+
+
+def test_pyro_refuses_randomness_outside_sample_statements(pyro_host):
+    with pytest.raises(ValueError, match=r"\['x'\] differ between runs"):
+        one_sweep(pyro_host, pyro_host.ed.ARS(partial(noisy, pyro_host)), {})
+
+
+def test_a_support_across_blocks_is_right_in_pyro_and_refused_in_numpyro(host):
+    h = host
+
+    def model():
+        c = h.sample("c", h.dist.Bernoulli(0.5))
+        if h.name == "numpyro":
+            h.sample("u", h.dist.TruncatedNormal(4.0, 1.0, high=3.0 + 2 * c))
+        else:
+            h.sample("u", h.dist.Uniform(0.0, 3.0 + 2 * c))
+
+    kernel = h.Gibbs([(h.ed.SubsetGibbs(model), ["c"]), (h.NUTS(model), None)])
+    if h.name == "numpyro":
+        with pytest.raises(ValueError, match="support of site 'u' depends on"):
+            draws(h, kernel, warmup=0, samples=1)
+    else:
+        assert_mean(draws(h, kernel, warmup=50, samples=500)["c"], 0.5, most_error=0.04)
+
+
+@pytest.mark.parametrize(
+    ("sites", "message"),
+    [
+        ([["coin"], ["coin", "x"]], "more than one"),
+        ([["coin"]], "no block|not owned"),
+        ([["q"], None], "'q'"),
+    ],
+)
+def test_blocks_must_share_out_the_sites(host, sites, message):
+    kernel = host.ed.AutoGibbs(partial(mixed, host))
+    with pytest.raises(ValueError, match=message):
+        draws(host, host.Gibbs([(kernel, names) for names in sites]), warmup=0, samples=1)
+
+
+def test_both_adapters_export_the_same_names():
+    first, second = (make().ed for make in HOSTS.values())
+    assert sorted(first.__all__) == sorted(second.__all__)
