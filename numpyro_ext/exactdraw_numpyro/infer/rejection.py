@@ -1,0 +1,38 @@
+"""Rejection sampling as a kernel."""
+
+from collections.abc import Sequence
+
+from exactdraw.gibbs.model import Model
+from exactdraw.gibbs.planner import Plan
+from exactdraw.rejection import move
+from exactdraw_numpyro.infer.kernel import Kernel
+from exactdraw_numpyro.rejection_backend import JAX
+
+
+class _Move(move.RejectionMove):
+    backend = JAX
+
+
+class Rejection(Kernel):
+    """Joint draws of a few continuous values by rejection from a learned flow.
+
+    Halfway through warm-up the kernel trains a proposal q as `learn_proposal` does, on the
+    unconstrained scale, and then learns a bound M on p / q. Both are then frozen. A step draws y
+    by rejection and moves from x to y with probability
+    min(1, max(M, p(y) / q(y)) / max(M, p(x) / q(x))), so the draws are independent where the bound
+    holds and the chain is right where it does not. It needs the `flows` extra.
+
+    Args:
+        model: the model. Alone, the kernel updates all its latent sites; as a block of `Gibbs`,
+            those that it is given, and q follows their conditional from sweep to sweep.
+
+    Example:
+        >>> def model():
+        ...     x = numpyro.sample("x", dist.Normal(0, 2))
+        ...     numpyro.sample("y", dist.Normal(x**2 / 2 - 2, 0.5))
+        >>> "Rejection" in ed.explain(ed.Rejection(model))
+        True
+    """
+
+    def plan(self, model: Model, names: Sequence[str]) -> Plan:
+        return move.plan(model, names, _Move)
