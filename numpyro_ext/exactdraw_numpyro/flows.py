@@ -11,12 +11,13 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import paramax
 from flowjax import bijections
 from jax.flatten_util import ravel_pytree
 
 from exactdraw.backend import Array, Key
-from exactdraw.rejection.learned import FLOW_DEPTH, FLOW_LAYERS, FLOW_WIDTH
+from exactdraw.rejection.learned import FLOW_LAYERS, FLOW_WIDTH
 
 
 def initial_weights(like: Array) -> Array:
@@ -54,18 +55,23 @@ def _identity_flow(dim: int, dtype: Any) -> Any:
             transformer=affine,
             dim=dim,
             nn_width=FLOW_WIDTH,
-            nn_depth=FLOW_DEPTH,
+            nn_depth=1,
             nn_activation=jax.nn.silu,
-        )
-        masked = eqx.tree_at(
-            lambda masked: masked.masked_autoregressive_mlp.layers[-1],
-            masked,
-            replace_fn=lambda last: _map_weights(jnp.zeros_like, last),
         )
         return bijections.Chain([masked, bijections.Flip((dim,))])
 
+    def first_weights(like: Array) -> Array:
+        return jnp.asarray(rng.uniform(-1, 1, like.shape) / dim**0.5, dtype)
+
+    # NumPy's numbers replace flowjax's, whose generator would take seconds to compile.
+    rng = np.random.default_rng(0)
     layers = eqx.filter_vmap(layer)(jax.random.split(jax.random.key(0), FLOW_LAYERS))
-    return _map_weights(lambda x: x.astype(dtype), bijections.Scan(layers))
+    layers = eqx.tree_at(
+        lambda layers: layers.bijections[0].masked_autoregressive_mlp.layers[-1],
+        _map_weights(first_weights, layers),
+        replace_fn=lambda last: _map_weights(jnp.zeros_like, last),
+    )
+    return bijections.Scan(layers)
 
 
 def _bounded_scale(x: Array) -> Array:

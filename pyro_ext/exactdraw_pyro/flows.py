@@ -12,7 +12,7 @@ import torch
 from zuko.flows import MaskedAutoregressiveTransform
 
 from exactdraw.backend import Array
-from exactdraw.rejection.learned import FLOW_DEPTH, FLOW_LAYERS, FLOW_WIDTH
+from exactdraw.rejection.learned import FLOW_LAYERS, FLOW_WIDTH
 
 
 class _Flow(torch.nn.Module):
@@ -23,7 +23,7 @@ class _Flow(torch.nn.Module):
             MaskedAutoregressiveTransform(
                 dim,
                 order=order.flip(0) if i % 2 else order,
-                hidden_features=[FLOW_WIDTH] * FLOW_DEPTH,
+                hidden_features=[FLOW_WIDTH],
                 activation=torch.nn.SiLU,
             )
             for i in range(FLOW_LAYERS)

@@ -7,6 +7,8 @@ from types import ModuleType
 from typing import Any
 
 import pyro
+import torch
+from torch.overrides import TorchFunctionMode
 
 from exactdraw.backend import Array, Key, Shape
 from exactdraw.rejection.trials import ROWS_AT_ONCE
@@ -43,9 +45,18 @@ class TorchRejectionBackend(TorchBackend):
         return _flows().from_base(weights, images)
 
 
+class _AllValid(TorchFunctionMode):
+    """Passes the checks of distributions that hold their own flag, as `expand` makes them do."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        return True if func is torch._is_all_true else func(*args, **(kwargs or {}))
+
+
 def _without_validation(fn: Callable[[Any], Array], x: Any) -> Array:
     # Validation raises for a whole batch if one point is outside a support.
-    with pyro.validation_enabled(False):
+    with pyro.validation_enabled(False), _AllValid():
         return fn(x)
 
 

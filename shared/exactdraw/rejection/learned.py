@@ -10,8 +10,8 @@ from exactdraw.rejection.loops import compiled
 from exactdraw.rejection.noise import Noise, choose, draw_noise
 from exactdraw.rejection.trials import nan_as_zero_density
 
-FLOW_LAYERS, FLOW_DEPTH, FLOW_WIDTH = 3, 1, 32
-"""Autoregressive layers, and the hidden layers and units of each one's network."""
+FLOW_LAYERS, FLOW_WIDTH = 3, 32
+"""Autoregressive layers, and the hidden units of each one's network."""
 BODY, OUTER = slice(0, -1), slice(-1, None)
 """The frames of the flow and the bumps, and that of the Cauchy laws."""
 

@@ -46,34 +46,39 @@ class RejectionMove(Move):
     def step(
         self, key: Key, values: Values, tuning: _Tuning, clock: Clock
     ) -> tuple[Values, _Tuning, Statistics]:
-        be, (train_key, step_key, slice_key) = self.be, self.be.split(key, 3)
-        point, target = self._point(values), self._target(values)
-
-        def train(tuning: _Tuning) -> _Tuning:
-            frozen = chain.learn(self.backend, train_key, target, point)
-            return tuning._replace(trained=~tuning.trained, frozen=frozen)
-
-        def reject() -> tuple[Values, Array, Array]:
-            frozen = tuning.frozen
-            placing = frozen.frame, frozen.log_bound
-            if self._has_siblings:
-                placing = chain.follow(self.backend, target, frozen)
-            new, *counts = chain.step(self.backend, step_key, target, frozen, *placing, point)
-            tries, moved = (be.asarray(count, point) for count in counts)
-            return self._block.unflatten(values, new)[0], tries, moved
-
-        # A loop and not `cond`, whose branches both run in every step under `vmap`.
-        due = clock.step >= self.num_warmup // 2
-        tuning = be.while_loop(lambda tuning: due & ~tuning.trained, train, tuning)
-        none = self.xp.zeros_like(point[0])
-        moved_to, *counts = be.cond(tuning.trained, reject, lambda: (values, none, none))
-        moved_to, slicing = be.cond(
+        be, none, (train_key, step_key, slice_key) = self.be, self.model.like, self.be.split(key, 3)
+        tuning = self._train_if_due(train_key, values, tuning, clock)
+        drawn, *counts = be.cond(
+            tuning.trained,
+            lambda: self._reject(step_key, values, tuning.frozen),
+            lambda: (values, none, none),
+        )
+        final, slicing = be.cond(
             tuning.frozen.tight & (not self._has_siblings),
-            lambda: (moved_to, tuning.slicing),
-            lambda: self._slicer.step(slice_key, moved_to, tuning.slicing, clock)[:2],
+            lambda: (drawn, tuning.slicing),
+            lambda: self._slicer.step(slice_key, drawn, tuning.slicing, clock)[:2],
         )
         statistics = dict(zip(self.statistics, counts, strict=True))
-        return moved_to, tuning._replace(slicing=slicing), statistics
+        return final, tuning._replace(slicing=slicing), statistics
+
+    def _train_if_due(self, key: Key, values: Values, tuning: _Tuning, clock: Clock) -> _Tuning:
+        # A loop of at most one pass, because under `vmap` a `cond` would train in every step. So
+        # would this, if the key were not carried: the compiler hoists what is loop-invariant.
+        def train(state: tuple[Key, _Tuning]) -> tuple[Key, _Tuning]:
+            (key, train_key), tuning = self.be.split(state[0]), state[1]
+            frozen = chain.learn(self.backend, train_key, self._target(values), self._point(values))
+            return key, tuning._replace(trained=~tuning.trained, frozen=frozen)
+
+        due = clock.step >= self.num_warmup // 2
+        return self.be.while_loop(lambda state: due & ~state[1].trained, train, (key, tuning))[1]
+
+    def _reject(self, key: Key, values: Values, frozen: chain.Frozen) -> tuple[Any, ...]:
+        backend, target = self.backend, self._target(values)
+        placing = frozen.frame, frozen.log_bound
+        if self._has_siblings:
+            placing = chain.follow(backend, target, frozen)
+        point, *counts = chain.step(backend, key, target, frozen, *placing, self._point(values))
+        return self._block.unflatten(values, point)[0], *(backend.asarray(n, point) for n in counts)
 
     def _point(self, values: Values) -> Array:
         return self.be.asarray(self._block.flatten(values), self.model.like)

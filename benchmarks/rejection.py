@@ -1,0 +1,151 @@
+"""Rejection with a learned proposal: its cost per draw, its training time, and NUTS beside it."""
+
+import functools
+import time
+
+import arviz as az
+import numpy as np
+
+from benchmarks import shapes
+from benchmarks.timing import Member, Result, duration, measure, once
+from examples.hosts import HOSTS
+
+DRAWS = 100_000
+
+
+def hosts():
+    return (make("float32") for make in HOSTS.values())
+
+
+def learn(host, shape):
+    target = shape(host)
+    init = host.array(np.full(target.dim, 0.5))
+    return host.draw(host.ed.learn_proposal, target.log_density, init, progress_bar=False)
+
+
+def draw(host, shape, proposal, size, **options):
+    log_density = shape(host).log_density
+    return host.draw(host.ed.rejection, log_density, proposal, size, progress_bar=False, **options)
+
+
+def cost(work, host, draws, most=None, peer=""):
+    per_draw, violations = int(draws.num_proposals) / len(draws.samples), int(draws.num_violations)
+    outcome = f"{per_draw:.2f} per draw, {violations} violations"
+    met = most is None or per_draw <= most
+    goal = "" if most is None else f"at most {most:g}"
+    return Result(work, host.name, f"{len(draws.samples):,} draws", peer, outcome, goal, met)
+
+
+def banana():
+    for host in hosts():
+        first, second = (once(lambda: learn(host, shapes.banana).history) for _ in range(2))  # noqa: B023
+        draws = draw(host, shapes.banana, learn(host, shapes.banana), DRAWS)
+        peer = "probjax, as published: 4.4 per draw, 8 violations in 5,000"
+        result = cost("banana, learned proposal", host, draws, 1.6, peer)
+        clean = int(draws.num_violations) == 0
+        yield result._replace(goal="at most 1.6, and none", met=result.met and clean)
+        compilation = duration(first - second) if host.name == "numpyro" else ""
+        took = duration(second)
+        yield Result("banana, training", host.name, took, "", took, "10 s", second < 10, compilation)
+
+
+def other_shapes():
+    for host in hosts():
+        for shape in (shapes.ring, shapes.two_modes, shapes.triangle, shapes.badly_scaled):
+            draws = draw(host, shape, learn(host, shape), DRAWS)
+            yield cost(shape.__name__.replace("_", " "), host, draws, 4)
+
+
+def nuts_rate(host):
+    """Effective draws per second of NUTS on the banana, after warm-up and compilation."""
+
+    def model():
+        x = host.sample("x", host.dist.Normal(0.0, 2.0))
+        host.sample("y", host.dist.Normal(x**2 / 2 - 2, 0.5))
+
+    if host.name == "numpyro":
+        mcmc = host.mcmc(host.NUTS(model), warmup=1000, samples=20_000)
+        mcmc.post_warmup_state = mcmc.last_state
+        seconds = min(once(lambda: (mcmc.run(host.key()), mcmc.get_samples())) for _ in range(2))
+    else:
+        ticks = []
+        mcmc = host.ppl.infer.MCMC(
+            host.NUTS(model, jit_compile=True), 500, 150, disable_progbar=True,
+            hook_fn=lambda *_: ticks.append(time.perf_counter()),
+        )  # fmt: skip
+        mcmc.run()
+        seconds = ticks[-1] - ticks[-501]
+    return min(float(az.ess(host.numpy(x))) for x in mcmc.get_samples().values()) / seconds
+
+
+def beside_nuts():
+    for host in hosts():
+        proposal = learn(host, shapes.banana)
+        ours = DRAWS / measure(drawer(shapes.banana, proposal)(host, DRAWS)).seconds
+        peer = nuts_rate(host)
+        yield Result(
+            "banana, effective draws per second after training", host.name, f"{ours:,.0f}",
+            f"NUTS, {peer:,.0f}", f"{ours / peer:,.0f}x", "10x", ours >= 10 * peer,
+        )  # fmt: skip
+
+
+def dimensions():
+    for host in hosts():
+        for dim in (2, 5, 10, 15, 20):
+            shape = functools.partial(shapes.logistic_regression, dim=dim)
+            draws = draw(host, shape, learn(host, shape), 2000)
+            yield cost(f"logistic regression, {dim} dimensions", host, draws)
+
+
+ROWS = {"R1": banana, "R2": other_shapes, "R3": beside_nuts, "R4": dimensions}
+
+
+@functools.cache
+def learned(name):
+    return learn(HOSTS[name]("float32"), shapes.banana)
+
+
+def gaussian(host):
+    return host.dist.Normal(host.array([0.0, 0.0]), 4.0).to_event(1)
+
+
+def drawer(shape, proposal):
+    return lambda host, size: lambda: draw(host, shape, proposal, size).samples
+
+
+def with_gaussian(host, size):
+    return drawer(shapes.banana, gaussian(host))(host, size)
+
+
+def with_flow(host, size):
+    return drawer(shapes.banana, learned(host.name))(host, size)
+
+
+def with_bound(host, size):
+    proposal = learned(host.name)
+    log_bound = draw(host, shapes.banana, proposal, 1, margin=0.1).log_bound
+    return lambda: draw(host, shapes.banana, proposal, size, log_bound=log_bound).samples
+
+
+def training(host, rows):
+    shape = functools.partial(shapes.logistic_regression, dim=2, rows=rows)
+    return lambda: learn(host, shape).history
+
+
+def sampling(host, size):
+    return functools.partial(host.draw, learned(host.name).sample, (size,))
+
+
+def scoring(host, size):
+    return functools.partial(learned(host.name).log_prob, sampling(host, size)())
+
+
+SIZES = (100, 100_000, 1_000_000)
+MEMBERS = [
+    Member("rejection, Gaussian proposal", "draws", (100, 10_000, 100_000), with_gaussian, "float32"),
+    Member("rejection, learned proposal", "draws", SIZES, with_flow, "float32"),
+    Member("rejection, given bound", "draws", SIZES, with_bound, "float32"),
+    Member("learn_proposal", "rows of data", (10, 100, 1000), training, "float32"),
+    Member("learned proposal: sample", "draws", SIZES, sampling, "float32"),
+    Member("learned proposal: log_prob", "points", SIZES, scoring, "float32"),
+]

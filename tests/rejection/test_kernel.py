@@ -1,0 +1,71 @@
+import math
+import pickle
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from exactdraw.rejection import chain
+
+
+@pytest.mark.parametrize("log_bound", [-5.0, 4.0])
+def test_step_keeps_the_target_under_any_bound(host, backend, log_bound):
+    """A poor proposal, under a bound that is far too low or one that rejects most proposals."""
+    mean, size = 0.7, 600
+    starts = host.array(np.random.default_rng(0).normal(mean, 1, (size, 2)))
+    frozen = chain.untrained(backend, 0 * starts[0])
+    frame = frozen.frame._replace(centre=frozen.frame.centre - 0.3)
+
+    def target(x):
+        return -((x - mean) ** 2).sum(-1) / 2
+
+    @host.jit
+    def step(key, point):
+        return chain.step(backend, key, target, frozen, frame, log_bound, point)[0]
+
+    keys = backend.split(host.key() if host.name == "numpyro" else None, size)
+    ends = np.stack([host.numpy(step(key, x)) for key, x in zip(keys, starts, strict=True)])
+    assert stats.kstest(ends.sum(axis=1), "norm", (2 * mean, math.sqrt(2))).pvalue > 1e-4
+    assert 0.15 < np.mean(ends != host.numpy(starts)) < 0.9
+
+
+def test_alone_it_gives_independent_draws(pyro_host, assert_means):
+    host = pyro_host
+
+    def model():
+        rate = host.sample("rate", host.dist.Gamma(3.0, 1.0))
+        host.sample("y", host.dist.Poisson(rate), obs=host.array(7.0))
+
+    mcmc = host.mcmc(host.ed.Rejection(model), warmup=0, samples=500)
+    rate = host.numpy(mcmc.get_samples()["rate"])
+    assert stats.kstest(rate, "gamma", (10, 0, 0.5)).pvalue > 1e-4
+    assert_means([(rate[1:] - 5) * (rate[:-1] - 5)], 0)
+
+
+def test_as_a_block_it_follows_a_moving_conditional(host, assert_means):
+    """The sibling shifts one site of the block and rescales the other."""
+
+    def model():
+        shift = host.sample("shift", host.dist.Normal(0.0, 1.0))
+        host.sample("x", host.dist.Normal(shift, 1.0))
+        host.sample("rate", host.dist.Gamma(5.0, host.xp.exp(shift / 3)))
+
+    blocks = [(host.ed.Rejection(model), ["x", "rate"]), (host.ed.ARS(model), None)]
+    mcmc = host.mcmc(host.Gibbs(blocks), warmup=20, samples=300 if host.name == "pyro" else 5000)
+    shift, x, rate = (host.numpy(mcmc.get_samples()[name]) for name in ("shift", "x", "rate"))
+    scaled = rate * np.exp(shift / 3)
+    assert_means([x[::4] - shift[::4], (x[::4] - shift[::4]) ** 2, scaled[::4]], [0, 1, 5])
+    assert host.ed.to_arviz(mcmc).sample_stats["x_moved"].mean() > 0.8
+
+
+def test_refusals_and_pickling(host):
+    def coin():
+        host.sample("c", host.dist.Bernoulli(0.5))
+
+    def large():
+        host.sample("x", host.dist.Normal(0.0, 1.0).expand([100]).to_event(1))
+
+    for model, message in ((coin, "continuous sites"), (large, "100 dimensions.*NUTS")):
+        with pytest.raises(ValueError, match=message):
+            host.mcmc(host.ed.Rejection(model), warmup=1, samples=1)
+    assert pickle.loads(pickle.dumps(host.ed.Rejection(print))).model is print
