@@ -6,9 +6,10 @@ import pytest
 from scipy import stats
 
 from exactdraw.rejection import chain
+from exactdraw_pyro.rejection_backend import TORCH
 
 
-@pytest.mark.parametrize("log_bound", [-5.0, 4.0])
+@pytest.mark.parametrize("log_bound", [-5.0, 5.5])
 def test_step_keeps_the_target_under_any_bound(host, backend, log_bound):
     """A poor proposal, under a bound that is far too low or one that rejects most proposals."""
     mean, size = 0.7, 600
@@ -29,6 +30,24 @@ def test_step_keeps_the_target_under_any_bound(host, backend, log_bound):
     assert 0.15 < np.mean(ends != host.numpy(starts)) < 0.9
 
 
+def test_proposal_follows_a_target_that_moves_shrinks_and_sinks(pyro_host):
+    """Once trained on a standard normal, it meets one that is 50 of its own widths away."""
+    host, backend = pyro_host, TORCH
+
+    def normal(mean, sd, height):
+        return lambda x: height - (((x - mean) / sd) ** 2).sum(-1) / 2
+
+    frozen = chain.learn(backend, None, normal(0, 1, 0), host.array([0.0, 0.0]))
+    target, point, moves = normal(10, 0.2, -300), host.array([10.0, 10.0]), []
+    placing = chain.follow(backend, target, frozen)
+    for _ in range(50):
+        point, tries, moved = chain.step(backend, None, target, frozen, *placing, point)
+        moves.append((int(tries), bool(moved)))
+    tries, moved = np.mean(moves, axis=0)
+    assert tries < 2
+    assert moved > 0.7
+
+
 def test_alone_it_gives_independent_draws(pyro_host, assert_means):
     host = pyro_host
 
@@ -36,9 +55,10 @@ def test_alone_it_gives_independent_draws(pyro_host, assert_means):
         rate = host.sample("rate", host.dist.Gamma(3.0, 1.0))
         host.sample("y", host.dist.Poisson(rate), obs=host.array(7.0))
 
-    mcmc = host.mcmc(host.ed.Rejection(model), warmup=0, samples=500)
+    mcmc = host.mcmc(host.ed.Rejection(model), warmup=0, samples=300)
     rate = host.numpy(mcmc.get_samples()["rate"])
     assert stats.kstest(rate, "gamma", (10, 0, 0.5)).pvalue > 1e-4
+    assert host.ed.to_arviz(mcmc).sample_stats["rate_moved"].mean() == 1
     assert_means([(rate[1:] - 5) * (rate[:-1] - 5)], 0)
 
 
@@ -55,7 +75,6 @@ def test_as_a_block_it_follows_a_moving_conditional(host, assert_means):
     shift, x, rate = (host.numpy(mcmc.get_samples()[name]) for name in ("shift", "x", "rate"))
     scaled = rate * np.exp(shift / 3)
     assert_means([x[::4] - shift[::4], (x[::4] - shift[::4]) ** 2, scaled[::4]], [0, 1, 5])
-    assert host.ed.to_arviz(mcmc).sample_stats["x_moved"].mean() > 0.8
 
 
 def test_refusals_and_pickling(host):

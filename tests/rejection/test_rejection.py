@@ -73,21 +73,20 @@ def test_margin_adds_to_the_bound(host):
     assert float(padded - plain) == pytest.approx(1, abs=0.02)
 
 
-def test_violations_are_repaired(host, monkeypatch, assert_means):
-    """With the climb disabled, a spike that few proposals hit is found only midway."""
+def test_violations_are_repaired(host, monkeypatch):
+    """The first bound is sabotaged, so the store fills with draws that are far too wide."""
+    assess, shortfalls = run._assess, [3.0]
 
-    def no_climb(backend, key, target, law, leads):
-        return leads.points[:16], leads.log_ratio(backend)[:16]
+    def too_low_at_first(*args):
+        log_bound, outside = assess(*args)
+        return log_bound - (shortfalls.pop() if shortfalls else 0.0), outside
 
-    def spiked(x):
-        return normal(x) + host.xp.where(x @ x < 1e-4, math.log(201), 0.0)
-
-    monkeypatch.setattr(run, "highest_points", no_climb)
-    runs = [draw(host, spiked, gaussian(host, sd=3.0), 20_000, max_proposals=10**9)]
-    inside = (host.numpy(runs[0].samples) ** 2).sum(axis=1) < 1e-4
-    mass = -201 * math.expm1(-5e-5)
-    assert runs[0].num_violations > 0
-    assert_means(np.reshape(inside, (4, -1)), mass / (mass + math.exp(-5e-5)))
+    monkeypatch.setattr(run, "_assess", too_low_at_first)
+    draws = draw(host, normal, gaussian(host))
+    assert draws.num_violations > 0
+    assert abs(draws.log_evidence - math.log(2 * math.pi)) < 4 * draws.log_evidence_error
+    assert abs(int(draws.num_proposals) / N - 4) < 0.4
+    assert_standard_normal(host, draws.samples)
 
 
 @settings(max_examples=6)
