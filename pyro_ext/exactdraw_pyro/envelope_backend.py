@@ -74,7 +74,7 @@ class NumPyBackend(TorchEnvelopeBackend):
     """Random numbers and derivatives still come from torch."""
 
     xp = np
-    to_numpy = stop_gradient = staticmethod(np.asarray)
+    stop_gradient = staticmethod(np.asarray)
 
     def without_gradients(self, fn: Callable[..., Any], target: Target, *args: Any) -> Any:
         return fn(self, target, *args)

@@ -16,7 +16,8 @@ class LogDensity:
     """A function that is constant, or that sums over data, is mapped over single points."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
-        self._fn, self._elementwise = fn, None
+        self._fn = fn
+        self._elementwise: bool | None = None
 
     def __call__(self, x: Array, *params: Array) -> Array:
         if self._elementwise is None:

@@ -1,9 +1,13 @@
 """Log densities with known laws, and some that must be refused."""
 
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import numpy as np
+import torch
 from scipy import integrate, interpolate, stats
+from torch.autograd import forward_ad
 
 INF = np.inf
 
@@ -99,22 +103,41 @@ IMPRECISE = {
 CASES = CONCAVE | NOT_CONCAVE | IMPROPER | IMPRECISE
 
 
+def _value_and_slope(x, picked):
+    x = torch.tensor(np.asarray(x))
+    log_density = partial(list(CASES.values())[np.ravel(picked)[0]].log_density, torch)
+    with forward_ad.dual_level():
+        value = log_density(forward_ad.make_dual(x, torch.ones_like(x)))
+        value, slope = forward_ad.unpack_dual(torch.as_tensor(value, dtype=x.dtype))
+    return value.expand(x.shape).numpy(), (torch.zeros_like(x) if slope is None else slope).numpy()
+
+
+def _call_back(x, picked):
+    shape = jax.ShapeDtypeStruct(x.shape, x.dtype)
+    return jax.pure_callback(_value_and_slope, (shape, shape), x, picked, vmap_method="expand_dims")
+
+
+@jax.custom_jvp
+def _any_case(x, picked):
+    return _call_back(x, picked)[0]
+
+
+@_any_case.defjvp
+def _any_case_jvp(primals, tangents):
+    value, slope = _call_back(*primals)
+    return value, slope * tangents[0]
+
+
 def arguments(host, name):
     """The log density of a case, and its bounds as keywords.
 
-    In NumPyro one function holds every case and a number picks one, so each call compiles once.
+    Compiling a sampler takes seconds, so in NumPyro the cases share one function that calls back.
     """
-    xp, case = host.xp, CASES[name]
-
-    def log_density(x):
-        if host.name == "pyro":
-            return case.log_density(xp, x)
-        picked, value = xp.asarray(list(CASES).index(name)), 0.0
-        for index, other in enumerate(CASES.values()):
-            value = xp.where(picked == index, other.log_density(xp, x), value)
-        return value
-
-    return log_density, {"low": case.low, "high": case.high}
+    case, picked = CASES[name], np.int32(list(CASES).index(name))
+    bounds = {"low": case.low, "high": case.high}
+    if host.name == "pyro":
+        return partial(case.log_density, host.xp), bounds
+    return lambda x: _any_case(x, picked), bounds
 
 
 def assert_follows(host, draws, law):

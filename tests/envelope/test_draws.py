@@ -121,6 +121,19 @@ def test_arms_finds_a_spike_that_its_first_points_miss(pyro_host):
     assert mixed.pvalue > 1e-4
 
 
+def test_arms_finds_every_one_of_many_narrow_modes(pyro_host):
+    modes = pyro_host.array(50.0 * np.arange(20))
+    chain = pyro_host.ed.arms(lambda x: (-50 * (x[..., None] - modes) ** 2).logsumexp(-1), 20_000)
+    counts = np.bincount((chain.samples / 50).round().long(), minlength=20)
+    assert stats.chisquare(counts).pvalue > 1e-4
+
+
+@pytest.mark.parametrize("log_density", [lambda x: -x.log1p(), lambda x: -x.log() - x])
+def test_arms_refuses_an_integral_that_diverges_slowly(pyro_host, log_density):
+    with pytest.raises(ValueError, match="integrable"):
+        pyro_host.ed.arms(log_density, 100, low=0)
+
+
 def test_the_metropolis_step_corrects_a_hull_that_is_too_low(pyro_host, monkeypatch):
     from exactdraw.envelope import mesh
 

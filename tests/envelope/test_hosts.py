@@ -40,9 +40,11 @@ def test_svi_with_it_as_prior_likelihood_and_guide(host):
         host.sample("mu", host.ed.LogConcave(lambda x: 5 * tilted(x, centre)))
 
     if host.name == "numpyro":
-        svi = infer.SVI(model, guide, host.ppl.optim.SGD(0.01), infer.Trace_ELBO())
-        state = host.jit(svi.init)(host.key())
-        centre = svi.run(None, 100, init_state=state, progress_bar=False).params["centre"]
+        loss = infer.Trace_ELBO().loss
+        gradient = host.jit(host.grad(lambda c, key: loss(key, {"centre": c}, model, guide)))
+        centre = host.array(0.0)
+        for _ in range(100):
+            centre -= 0.01 * gradient(centre, host.key())
     else:
         svi = infer.SVI(model, guide, host.ppl.optim.SGD({"lr": 0.01}), infer.Trace_ELBO())
         for _ in range(100):

@@ -18,7 +18,7 @@ from exactdraw.envelope.lanes import until_accepted
 from exactdraw.envelope.mesh import Mesh
 from exactdraw.envelope.target import Target, evaluate, interior
 
-_MAX_PILOTS = 12
+_MAX_PILOTS = 8
 _TOLERATED_EXCESS = 0.2
 
 
@@ -35,7 +35,7 @@ class Chain(NamedTuple):
 def draw(be: EnvelopeBackend, target: Target, key: Key, count: int) -> tuple[Chain, Array]:
     """A chain of `count` steps on a target whose arrays are scalars, and its fault."""
     xp, (pilot_key, first_key, retry_key, step_key) = be.xp, be.split(key, 4)
-    mesh = _adapt(be, pilot_key, target, min(max(count // 4, 512), 16_384))
+    mesh = _adapt(be, pilot_key, target, min(max(count // 8, 512), 16_384))
     hull, fault = meshes.hull(be, mesh), meshes.fault(be, target, mesh)
 
     def attempt(key: Key, size: int) -> tuple[Array, Array]:
@@ -66,29 +66,29 @@ def _propose(
 
 
 def _adapt(be: EnvelopeBackend, key: Key, target: Target, pilot_size: int) -> Mesh:
-    """Refine the mesh, and again around any pilot proposals at which the hull proves too low."""
-    xp = be.xp
+    """Refine the mesh and explore it, in turn, until that finds nothing new."""
+    xp, groups = be.xp, (meshes.POINTS_PER_ROUND, -1)
+    pilot_size -= pilot_size % meshes.POINTS_PER_ROUND
 
     def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        pilots, key, mesh, _ = state
+        pilots, key, mesh, log_mass_before, _ = state
         key, subkey = be.split(key)
         mesh = meshes.refine(be, target, mesh)
-        x, excess, _ = _propose(be, subkey, target, mesh, meshes.hull(be, mesh), pilot_size)
+        hull = meshes.hull(be, mesh)
+        x, excess, _ = _propose(be, subkey, target, mesh, hull, pilot_size)
         # The worst of each group: no sort, and points from every place where the hull is low.
-        shape = (meshes.POINTS_PER_ROUND, -1)
-        x, excess = xp.reshape(x, shape), xp.reshape(excess, shape)
-        worst = xp.argmax(excess, axis=1, keepdims=True)
-        too_low = xp.max(excess, axis=1) > _TOLERATED_EXCESS
-        mesh = meshes.add(be, target, mesh, xp.take_along_axis(x, worst, axis=1)[:, 0], too_low)
-        mesh = mesh._replace(num_evals=mesh.num_evals + pilot_size)
-        return pilots + 1, key, mesh, xp.any(too_low)
+        x, excess = xp.reshape(x, groups), xp.reshape(excess, groups)
+        worst = xp.take_along_axis(x, xp.argmax(excess, axis=1, keepdims=True), axis=1)[:, 0]
+        log_mass = be.logsumexp(hull.log_mass) + xp.max(mesh.points.value)
+        news = (xp.max(excess) > _TOLERATED_EXCESS) | (log_mass > log_mass_before + 0.01)
+        news &= pilots < _MAX_PILOTS
+        x = xp.concat([worst, meshes.comb(be, target, mesh, pilots * 0.618 % 1)])
+        mesh = meshes.add(be, target, mesh, x, xp.broadcast_to(news, x.shape))
+        return pilots + 1, key, mesh._replace(num_evals=mesh.num_evals + pilot_size), log_mass, news
 
-    pilot_size -= pilot_size % meshes.POINTS_PER_ROUND
-    return be.while_loop(
-        lambda state: (state[0] < _MAX_PILOTS) & state[-1],
-        step,
-        (0, key, meshes.start(be, target), xp.ones_like(target.low, dtype=xp.bool)),
-    )[2]
+    nothing = xp.full_like(target.low, -math.inf)
+    first = 0, key, meshes.start(be, target), nothing, nothing < 0
+    return be.while_loop(lambda state: state[-1], step, first)[2]
 
 
 def _metropolis(be: EnvelopeBackend, key: Key, weight: Array) -> tuple[Array, Array]:

@@ -25,8 +25,8 @@ _MESSAGES = {
         "its parameters, and if its support is narrow, give that as low and high"
     ),
     Fault.NOT_INTEGRABLE: (
-        "exp(log_density) is not integrable: it does not fall to zero towards an infinite bound. "
-        "Check the signs in log_density, or give a finite low and high"
+        "exp(log_density) is not integrable: it falls too slowly towards an infinite bound, or "
+        "has too strong a pole. Check the signs in log_density, or give a finite low and high"
     ),
     Fault.IMPRECISE: (
         "precision is lost: log_density is too large at its mode, or too narrow for its location, "
@@ -34,11 +34,12 @@ _MESSAGES = {
     ),
     Fault.NOT_CONCAVE: (
         "log_density is not concave. Use arms, which takes any smooth target. If it is concave on "
-        "paper, then its derivative is wrong or large terms cancel in it: try float64"
+        "paper, then its derivative is wrong or precision is lost as large terms cancel in it: "
+        "try float64"
     ),
     Fault.UNSETTLED: (
-        "log_density is too rough to follow. Check that its derivative is right and is not NaN, "
-        "and try float64"
+        "log_density is too rough to follow. Check that it is integrable and that its derivative "
+        "is right and not NaN, and try float64"
     ),
     Fault.OTHER_ENVELOPE: (
         "envelope was built for another log_density or other bounds. Leave it out to build anew"

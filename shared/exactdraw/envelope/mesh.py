@@ -26,8 +26,8 @@ from exactdraw.envelope.target import (
     tangent,
 )
 
-POINTS_PER_ROUND = 32
-_FIRST_POINTS, _CAPACITY, _MAX_ROUNDS = 384, 1536, 300
+POINTS_PER_ROUND, _COMB_POINTS = 32, 96
+_FIRST_POINTS, _CAPACITY, _MAX_ROUNDS = 384, 2048, 300
 _TOLERATED_DOUBT = 1e-3
 """An interval is split while more than this share of all the mass is in doubt there."""
 
@@ -58,6 +58,16 @@ def add(be: EnvelopeBackend, target: Target, mesh: Mesh, x: Array, wanted: Array
     return Mesh(points.rows(slice(_CAPACITY)), count, mesh.num_evals + x.shape[0])
 
 
+def comb(be: EnvelopeBackend, target: Target, mesh: Mesh, shift: Any) -> Array:
+    """Even points across and around the modes found so far, as others are likeliest to be there."""
+    xp, (x, value, _), (low, high) = be.xp, mesh.points.parts, interior(be, target)
+    heavy = value >= xp.max(value) - 10
+    first, last = xp.min(xp.where(heavy, x, high)), xp.max(xp.where(heavy, x, low))
+    first, last = xp.maximum(2 * first - last, low), xp.minimum(2 * last - first, high)
+    fractions = (be.asarray(np.arange(_COMB_POINTS), x) + 0.01 + 0.98 * shift) / _COMB_POINTS
+    return first + (last - first) * fractions
+
+
 def refine(be: EnvelopeBackend, target: Target, mesh: Mesh) -> Mesh:
     """Split the intervals whose mass is most in doubt, until none matters."""
     xp = be.xp
@@ -66,7 +76,7 @@ def refine(be: EnvelopeBackend, target: Target, mesh: Mesh) -> Mesh:
         rounds, mesh, _ = state
         doubt, cut = _doubts(be, mesh)
         worst = xp.argsort(-doubt)[:POINTS_PER_ROUND]
-        wanted = be.take(doubt, worst) > _TOLERATED_DOUBT
+        wanted = be.take(doubt, worst) > math.log(_TOLERATED_DOUBT)
         return rounds + 1, add(be, target, mesh, be.take(cut, worst), wanted), xp.any(wanted)
 
     def unfinished(state: tuple[Any, ...]) -> Array:
@@ -99,12 +109,14 @@ def fault(be: EnvelopeBackend, target: Target, mesh: Mesh) -> Array:
     code = flag(be, 0 * mesh.count, ~(target.low < target.high), Fault.BAD_INPUT)
     code = flag(be, code, top == -math.inf, Fault.NO_SUPPORT)
     size, width = xp.maximum(-x[:-1], x[1:]), x[1:] - x[:-1]
-    remote = xp.sum(xp.where(xp.maximum(x[:-1], -x[1:]) > horizon(be, x) ** 0.8, mass, 0.0))
+    # Mass at the very ends of the dtype's range means that more lies beyond them.
+    far = horizon(be, x) ** 0.85
+    remote = xp.sum(xp.where((xp.maximum(x[:-1], -x[1:]) > far) | (size < 1 / far), mass, 0.0))
     code = flag(be, code, (top > eps**-3) | (remote > _TOLERATED_DOUBT), Fault.NOT_INTEGRABLE)
     coarse = xp.sum(xp.where(width < 16 * eps * size, mass, 0.0))
     blurred = (eps * xp.abs(top) > search.MOST_ROUNDING_OF_VALUE) | (coarse > 0.05)
     code = flag(be, code, blurred, Fault.IMPRECISE)
-    return flag(be, code, ~(xp.sum(_doubts(be, mesh)[0]) < 1), Fault.UNSETTLED)
+    return flag(be, code, ~(xp.max(_doubts(be, mesh)[0]) < math.log(0.02)), Fault.UNSETTLED)
 
 
 def _relative(be: EnvelopeBackend, mesh: Mesh) -> Tangent:
@@ -122,7 +134,7 @@ def _shares(be: EnvelopeBackend, log_mass: Array) -> Array:
 
 
 def _doubts(be: EnvelopeBackend, mesh: Mesh) -> tuple[Array, Array]:
-    """How much mass may be missing or too much in each interval, in shares, and where to cut it."""
+    """The log of the share of all mass that is in doubt in each interval, and where to cut it."""
     xp, eps = be.xp, epsilon(be, mesh.points.x)
     left, right = _relative(be, mesh).neighbours()
     middle, width = left.x / 2 + right.x / 2, right.x - left.x
@@ -134,14 +146,11 @@ def _doubts(be: EnvelopeBackend, mesh: Mesh) -> tuple[Array, Array]:
     # Around an inflection a mode may hide above the chord, as high as one tangent says.
     inflects = both & ((guesses[0] > chord) != (guesses[1] > chord))
     hidden = xp.where(inflects, xp.maximum(*guesses) + xp.log(width), -math.inf)
-    known = be.logsumexp(
-        xp.where(both, xp.minimum(left.value, right.value), -xp.inf) + xp.log(width)
-    )
+    floor = xp.where(both, xp.minimum(left.value, right.value), -math.inf)
+    known = be.logsumexp(floor + xp.log(width))
     log_doubt = xp.maximum(log_mass, hidden) + xp.log(xp.clip(stray, max=100.0)) - known
     # Far out, a cut goes a few times further than the last point, not halfway to the horizon.
     reach = 8 * (1 + xp.minimum(xp.abs(left.x), xp.abs(right.x)))
     cut = xp.clip(middle, -reach, reach)
     divisible = (width > 2 * eps * xp.abs(middle)) & (log_doubt > -math.inf)
-    return xp.where(
-        divisible, xp.exp(xp.clip(log_doubt, max=10.0)) + xp.clip(log_doubt, min=0.0), 0.0
-    ), cut
+    return xp.where(divisible, log_doubt, -math.inf), cut

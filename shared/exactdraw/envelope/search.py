@@ -168,10 +168,9 @@ def climb(
         new = tangent(be, target, x, start.x)
         return passes + 1, reach * (3 + passes * passes), *record(below, above, new, active)
 
+    first: tuple[Any, ...] = 0, 3 + xp.abs(start.x) / 1024, *record(below, above, start, active)
     passes, _, below, above, _ = be.while_loop(
-        lambda state: (state[0] < _MAX_PASSES) & xp.any(state[-1]),
-        step,
-        (0, 3 + xp.abs(start.x) / 1024, *record(below, above, start, active)),
+        lambda state: (state[0] < _MAX_PASSES) & xp.any(state[-1]), step, first
     )
     return below, above, passes
 
