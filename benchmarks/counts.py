@@ -218,7 +218,10 @@ MEMBERS = [
         "TruncatedBernoulli(exactly=k[row]).log_prob",
         lambda h, _, t, y: _conditional(h, t, y).log_prob(y),
     ),
-    of_rows("TruncatedBernoulli(exactly=k[row]).mean", lambda h, _, t, y: _conditional(h, t, y).mean),
+    of_rows(
+        "TruncatedBernoulli(exactly=k[row]).mean",
+        lambda h, _, t, y: _conditional(h, t, y).mean,
+    ),
     of_half("sample", lambda d, draw: draw(d.sample, (10,))),
     of_half("sample", lambda d, draw: draw(d.sample, (10,)), bound="at_least"),
     of_half("sample_straight_through", lambda d, draw: draw(d.sample_straight_through)),

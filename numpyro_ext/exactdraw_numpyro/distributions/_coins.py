@@ -22,13 +22,13 @@ def _flatten(law: Law) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     bounds = law.at_least, law.at_most
     arrays = tuple(None if type(bound) is int else bound for bound in bounds)
     ints = tuple(bound if type(bound) is int else None for bound in bounds)
-    return (law.coins, arrays), (ints, law.exact, law.non_zero)
+    return (law.coins, arrays), (ints, law.exact, law.non_zero, law.capped)
 
 
 def _unflatten(static: tuple[Any, ...], children: tuple[Any, ...]) -> Law:
-    (ints, exact, non_zero), (coins, arrays) = static, children
+    (ints, *flags), (coins, arrays) = static, children
     low, high = (array if i is None else i for i, array in zip(ints, arrays, strict=True))
-    return Law(coins, low, high, exact, non_zero)
+    return Law(coins, low, high, *flags)
 
 
 jax.tree_util.register_pytree_node(Law, _flatten, _unflatten)

@@ -84,9 +84,10 @@ class TruncatedBernoulli(CoinDistribution):
         return d
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # infer_discrete would draw the site from its prior, and return that as the posterior.
-        for outer, handler in pairwise(_PYRO_STACK):
-            if isinstance(outer, block) and type(handler).__name__ == "enum":
+        # Enumeration passes over this site, so infer_discrete would return a draw from the prior.
+        keyless = kwargs.get("rng_key") is None
+        for outer, handler in pairwise([None, *_PYRO_STACK]):
+            if type(handler).__name__ == "enum" and (keyless or isinstance(outer, block)):
                 self.enumerate_support()
         return super().__call__(*args, **kwargs)
 
@@ -119,7 +120,7 @@ class TruncatedBernoulli(CoinDistribution):
 
     def log_prob(self, value: Any) -> Array:
         """log P(value) for booleans, integers or floats, and -inf outside the support."""
-        value = support.outcome(JAX, value, self.batch_shape, self._law.coins.size)
+        value = support.outcome(JAX, value, self._law, self.batch_shape)
         self._warn_outside_support(value)
         return self._per_row(self._compute(density.log_prob, value))
 

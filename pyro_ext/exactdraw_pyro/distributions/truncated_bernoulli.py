@@ -60,8 +60,8 @@ class TruncatedBernoulli(CoinDistribution):
         if _is_summing_out():
             raise NotImplementedError(
                 "This TruncatedBernoulli site would be drawn from its prior while the model's "
-                "discrete sites are summed out. Pass enumerable=True and mark it for enumeration, "
-                "give it a guide, or sample it with AutoGibbs or SubsetGibbs."
+                "discrete sites are summed out. Sample it with AutoGibbs or SubsetGibbs. Under "
+                "SVI, give it a guide, or pass enumerable=True and mark it for enumeration."
             )
         return self.sample(sample_shape)
 
@@ -84,7 +84,7 @@ class TruncatedBernoulli(CoinDistribution):
         return sampling.sample_straight_through(TORCH, None, self._law, shape)
 
     def log_prob(self, value: Any) -> Array:
-        value = support.outcome(TORCH, value, self.batch_shape, self._law.coins.size)
+        value = support.outcome(TORCH, value, self._law, self.batch_shape)
         self._refuse_outside_support(value)
         return self._per_row(self._compute(density.log_prob, value))
 

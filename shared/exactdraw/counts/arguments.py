@@ -1,6 +1,7 @@
 """From a user's arguments to a `Law`, with an error for whatever is known to be wrong."""
 
 import math
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -72,7 +73,7 @@ def make_law(be: Backend, coins: Coins, at_least: Any, at_most: Any, exactly: An
         shapes = {"at_least": shape_of(low), "at_most": shape_of(high)}
         broadcast({f"a batch of {_name(coins)}": coins.shape[:-1], **shapes})
         check_order(be, low, high)
-    law = bounded(coins, low, high)
+    law = replace(bounded(coins, low, high), capped=exactly is not None or at_most is not None)
     return with_batch_rank(be, law, len(law.batch_shape))
 
 

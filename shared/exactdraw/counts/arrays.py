@@ -16,7 +16,8 @@ def shape_of(x: Any) -> Shape:
 
 def arange(be: Backend, size: int, like: Array) -> Array:
     """0, 1, ... as indices on the device of `like`."""
-    return be.asarray(np.arange(size), like, be.xp.asarray(0).dtype)
+    indices = be.xp.arange(size)
+    return be.asarray(indices, like, indices.dtype)
 
 
 def count(be: Backend, flags: Array) -> Array:

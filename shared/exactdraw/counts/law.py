@@ -41,7 +41,8 @@ class Law:
     """Coins, given that their count lies between two bounds.
 
     `exact` says that the bounds are one and the same, and `non_zero` that they are 1 and the
-    number of coins. Both stay known where the bounds themselves are traced.
+    number of coins. Both stay known where the bounds themselves are traced. `capped` says that
+    the upper bound was given.
     """
 
     coins: Coins
@@ -49,6 +50,7 @@ class Law:
     at_most: Bound
     exact: bool = False
     non_zero: bool = False
+    capped: bool = True
 
     @property
     def batch_shape(self) -> Shape:

@@ -113,7 +113,7 @@ def icdf(be: CountsBackend, law: Law, q: Array) -> Array:
     law, q = Law(rows.coins, 0, law.coins.size), be.stop_gradient(q)
     eps = xp.finfo(q.dtype).eps
     # The allowance for rounding makes icdf(cdf(k)) come back as k.
-    log_q, log_rest = xp.log(q), xp.log(1 - q + eps / 2)
+    log_q, log_rest = xp.log(q), xp.log(1 - q + eps)
     least, most = log_q - 32 * eps * (1 - log_q), log_rest + 32 * eps * (1 - log_rest)
 
     def halve(bracket: _Bracket) -> _Bracket:

@@ -11,8 +11,10 @@ from exactdraw.counts.arrays import arange, nan_unless, shape_of
 from exactdraw.counts.backend import CountsBackend
 from exactdraw.counts.law import Bound, Coins, Law, Rows, constant_rows
 
-_ONES_PER_DRAW = 32
-"""A Pareto draw costs about as much as this many levels of the table of strata."""
+# Costs, in levels of the table of strata.
+_PARETO_COST = 32
+_SORT_COST = 100
+_SMALL_TABLE = 2**15
 _MAX_TABLE = 2**26
 
 
@@ -64,6 +66,11 @@ def sample_indices(be: CountsBackend, key: Key, law: Law, shape: Shape, width: i
 
 def index_width(be: CountsBackend, law: Law) -> int:
     """The most ones that a draw can have, which must be known to shape `sample_indices`."""
+    if not law.capped:
+        raise ValueError(
+            "sample_indices needs an upper bound, which sets the shape of its result. "
+            "Give at_most or exactly, or use sample."
+        )
     if not be.is_concrete(law.at_most):
         raise ValueError(
             "sample_indices needs a concrete at_most or exactly, which sets the shape of its "
@@ -75,11 +82,9 @@ def index_width(be: CountsBackend, law: Law) -> int:
 
 def _suits_strata(be: CountsBackend, rows: Rows, shape: Shape, cap: int) -> bool:
     tables = math.prod(shape_of(rows.logits)[:-1])
-    return (
-        cap <= strata.max_ones(be, rows.logits)
-        and cap * tables <= _ONES_PER_DRAW * math.prod(shape)
-        and cap * tables * rows.coins.size <= _MAX_TABLE
-    )
+    entries = cap * tables * rows.coins.size
+    pays = entries <= _SMALL_TABLE or (cap + _SORT_COST) * tables <= _PARETO_COST * math.prod(shape)
+    return pays and cap <= strata.max_ones(be, rows.logits) and entries <= _MAX_TABLE
 
 
 def _ones(be: CountsBackend, flags: Array, width: int) -> Array:

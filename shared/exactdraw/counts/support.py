@@ -46,14 +46,14 @@ def member_like(be: Backend, prototype: Array, at_least: Bound, active: Array | 
     return xp.astype(allowed & (place <= be.asarray(at_least, place)[..., None]), prototype.dtype)
 
 
-def outcome(be: Backend, value: Any, batch_shape: Shape, size: int) -> Array:
+def outcome(be: Backend, value: Any, law: Law, batch_shape: Shape) -> Array:
     """`value` as an array, if its shape is that of outcomes."""
-    value = to_array(be, value)
+    value, size = to_array(be, value), law.coins.size
     shape = shape_of(value)
     if shape[-1:] != (size,):
         raise ValueError(f"value has shape {shape}, but its last axis must hold the {size} coins.")
     broadcast({"a batch of values": shape[:-1], "the distribution's batch": batch_shape})
-    return value
+    return be.asarray(value, law.coins.given, value.dtype)
 
 
 def enumerate_outcomes(be: Backend, law: Law, batch_shape: Shape) -> Array:
