@@ -32,7 +32,9 @@ def main(host, quick):
             compare(f"{design}: its standard error", error, expected["se"][name], 1e-7)
         odds, low, high = np.exp(fit.estimate + [[0], [-1.96], [1.96]] * fit.standard_error)
         label = f"{expected['strata']} {design} strata"
-        ax.errorbar(odds, [offset, 1 + offset], xerr=[odds - low, high - odds], fmt="o", label=label)
+        ax.errorbar(
+            odds, [offset, 1 + offset], xerr=[odds - low, high - odds], fmt="o", label=label
+        )
     ax.axvline(1, color="k", linewidth=0.8)
     ax.set(xscale="log", xlabel="odds ratio for each abortion, with 95% interval", ylim=(-0.5, 1.5))
     ax.set_xticks([1, 2, 4, 8, 16], ["1", "2", "4", "8", "16"])

@@ -18,11 +18,13 @@ def main(host, quick):
 
     def loss(logits):
         subsets = host.draw(law(logits).sample_straight_through, (16,))
-        return ((subsets @ x.T - y) ** 2).mean()
+        # This is 0 on every draw, but takes the bias of each s^2 out of the gradient.
+        correction = (subsets - subsets**2) @ (x**2).T
+        return ((subsets @ x.T - y) ** 2 + correction).mean()
 
     path = [np.zeros(SIGNALS)]
-    for _ in range(40 if quick else 100):
-        path.append(path[-1] - (3 if quick else 1) * host.numpy(host.grad(loss)(host.array(path[-1]))))
+    for _ in range(30 if quick else 60):
+        path.append(path[-1] - 2 * host.numpy(host.grad(loss)(host.array(path[-1]))))
 
     inclusion = host.numpy(law(host.array(path)).mean)
     for j in TRUTH:

@@ -2,15 +2,17 @@
 
 import matplotlib.pyplot as plt
 import numpy as np
-from exactdraw.plot._inclusion import inclusion
 
+from exactdraw.plot._inclusion import inclusion
 from examples.common import compare, reference, run, table
 
 
 def main(host, quick):
     towns, expected = table("belgian"), reference("belgian")["n200"]
     design = host.ed.TruncatedBernoulli.from_mean(towns["pik"], exactly=200)
-    compare("largest error in inclusion", np.abs(host.numpy(design.mean) - towns["pik"]).max(), 0, 1e-10)
+    compare(
+        "largest error in inclusion", np.abs(host.numpy(design.mean) - towns["pik"]).max(), 0, 1e-10
+    )
 
     # The Horvitz-Thompson estimate is the sum of these over the sample.
     weighted = (towns["TaxableIncome"] / towns["pik"]).to_numpy() / 1e9

@@ -25,7 +25,9 @@ def test_means_come_back(lean_host, logits, data):
 def test_means_that_add_up_to_a_bound(pyro_host):
     mean = np.array([0.9, 0.6, 0.5, 0, 1])
     for low, high in (3, 5), (0, 3):
-        d = pyro_host.ed.TruncatedBernoulli.from_mean(pyro_host.array(mean), at_least=[low], at_most=[high])
+        d = pyro_host.ed.TruncatedBernoulli.from_mean(
+            pyro_host.array(mean), at_least=[low], at_most=[high]
+        )
         assert_close(pyro_host, d.mean, [mean])
 
 

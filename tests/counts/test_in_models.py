@@ -108,7 +108,9 @@ def test_numpyro_scan_vmap_and_pytree(numpyro_host):
 )
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_numpyro_kernels_refuse_a_latent_site(numpyro_host, kernel, infer, others):
-    with pytest.raises((RuntimeError, ValueError, AssertionError), match=r"enumerate|latent|no sites"):
+    with pytest.raises(
+        (RuntimeError, ValueError, AssertionError), match=r"enumerate|latent|no sites"
+    ):
         numpyro_host.mcmc(kernel(selection(numpyro_host, infer, others)), warmup=1, samples=1)
 
 
@@ -144,7 +146,9 @@ def test_pyro_enumeration(pyro_host, options):
 def test_pyro_nuts_sums_over_an_enumerable_site(pyro_host):
     model = selection(pyro_host, others=True, enumerable=True)
     _, potential, _, _ = pyro.infer.mcmc.util.initialize_model(model)
-    assert_close(pyro_host, -potential({"scale": torch.tensor(0.0)}), np.log(EVIDENCE / np.sqrt(2 * np.pi)))
+    assert_close(
+        pyro_host, -potential({"scale": torch.tensor(0.0)}), np.log(EVIDENCE / np.sqrt(2 * np.pi))
+    )
 
 
 def test_svi_learns_a_latent_subset(pyro_host):

@@ -56,7 +56,9 @@ def test_gradient_through_many_counts(host):
 
 
 def test_cdf_keeps_its_derivative_where_it_is_one(pyro_host):
-    gradient = pyro_host.grad(lambda p: pyro_host.ed.PoissonBinomial(p).cdf(1))(pyro_host.array([0, 0.5]))
+    gradient = pyro_host.grad(lambda p: pyro_host.ed.PoissonBinomial(p).cdf(1))(
+        pyro_host.array([0, 0.5])
+    )
     assert_close(pyro_host, gradient, [-0.5, 0])
 
 

@@ -109,7 +109,10 @@ def test_indices(host):
 def test_indices_of_many_ones(pyro_host):
     logits = np.where(np.arange(400) % 2, 40.0, -40.0)
     d = pyro_host.ed.TruncatedBernoulli(logits=pyro_host.array(logits), at_most=250)
-    assert pyro_host.numpy(pyro_host.draw(d.sample_indices)).tolist() == [*range(1, 400, 2), *[-1] * 50]
+    assert pyro_host.numpy(pyro_host.draw(d.sample_indices)).tolist() == [
+        *range(1, 400, 2),
+        *[-1] * 50,
+    ]
 
 
 def test_single_precision_reaches_every_rare_coin(host):
