@@ -20,7 +20,7 @@ def main(host, quick):
         with host.plate("mice", len(mice)):
             host.sample("y", host.ed.NonZeroBernoulli(logits=night + (x @ effect)[:, None]), obs=y)
 
-    warmup, samples = (30, 60) if quick else (300, 700)
+    warmup, samples = (30, 60) if quick else (200, 500)
     mcmc = host.mcmc(
         host.NUTS(model), host.array(caught), warmup=warmup, samples=samples, progress=not quick
     )
@@ -58,6 +58,7 @@ def picture(abundance, estimate, observed, predicted):
     right.bar(nights, np.bincount(observed, minlength=7), alpha=0.6, label="observed")
     right.errorbar(nights, middle, [middle - low, high - middle], fmt="ko", label="predicted, 90%")
     right.set(title="Posterior predictive check", xlabel="nights caught", ylabel="mice")
+    right.set_ylim(-0.5, 1.3 * high.max())
     right.legend()
     return figure
 

@@ -40,7 +40,7 @@ def main(host, quick):
     ax.set_xticks([1, 2, 4, 8, 16], ["1", "2", "4", "8", "16"])
     ax.set_yticks([0, 1], EXPOSURES)
     ax.minorticks_off()
-    ax.legend()
+    ax.legend(loc="lower left")
     return figure
 
 

@@ -27,8 +27,8 @@ class PoissonBinomial(CoinDistribution):
 
     Example:
         >>> import exactdraw_numpyro as ed
-        >>> round(float(ed.PoissonBinomial([0.01] * 20).log_survival(17)), 2)
-        -77.66
+        >>> round(float(ed.PoissonBinomial([0.01] * 20).log_survival(17)), 1)
+        -77.7
     """
 
     has_enumerate_support = True

@@ -19,6 +19,7 @@ from exactdraw_pyro.counts_backend import TORCH
 class CoinDistribution(TorchDistribution):
     """A distribution whose parameters are a `Law`. Expanding it copies no tensor."""
 
+    _validate_args: bool
     arg_constraints = {  # noqa: RUF012
         "probs": constraints.independent(constraints.unit_interval, 1),
         "logits": constraints.real_vector,

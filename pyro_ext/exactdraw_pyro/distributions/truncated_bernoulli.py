@@ -8,7 +8,7 @@ import torch
 from pyro.poutine.block_messenger import BlockMessenger
 from pyro.poutine.enum_messenger import EnumMessenger
 from pyro.poutine.runtime import _PYRO_STACK
-from torch.distributions import Bernoulli, Independent, register_kl
+from torch.distributions import Bernoulli, Distribution, Independent, register_kl
 
 from exactdraw.backend import Array, Shape
 from exactdraw.counts import arguments, density, information, inverse, moments, sampling, support
@@ -53,7 +53,7 @@ class TruncatedBernoulli(CoinDistribution):
         d = cls(arguments.coin_array(TORCH, "mean", mean), **bounds, validate_args=False)
         inverse.check_mean(TORCH, d._law)
         d._law = replace(d._law, coins=d._compute(inverse.fitted_coins))
-        d._validate_args = cls._validate_args
+        d._validate_args = Distribution._validate_args
         return d
 
     def __call__(self, sample_shape: Shape = ()) -> Array:

@@ -62,7 +62,7 @@ def mean(be: CountsBackend, law: Law) -> Array:
 def variance(be: CountsBackend, law: Law) -> Array:
     rows = settle(be, law)
     on = probs_of(be, rows.coins)
-    off = be.sigmoid(-rows.coins.logits) if rows.coins.probs is None else 1 - on
+    off = be.sigmoid(-rows.coins.given) if rows.coins.probs is None else 1 - on
     return nan_unless(be, rows.valid, be.xp.sum(on * off, axis=-1))
 
 

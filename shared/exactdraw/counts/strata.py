@@ -90,7 +90,7 @@ def _walk(be: CountsBackend, key: Key, table: _Table, used: Array) -> Array:
     key, fine_key = be.split(key)
     uniforms = xp.where(used, be.uniform(key, shape_of(used), table.totals), 2)
     limits = xp.where(used, xp.clip(table.last[..., None], 0, None), size - 1)
-    levels = (table.totals, uniforms, xp.astype(limits, xp.asarray(0).dtype))
+    levels: tuple[Array, ...] = (table.totals, uniforms, xp.astype(limits, xp.asarray(0).dtype))
     if size > MAX_SEARCH and xp.finfo(table.totals.dtype).bits < 64:
         partial = xp.cumulative_sum(blocks(be, table.terms, MAX_SEARCH), axis=-1)
         fine = xp.where(used, be.uniform(fine_key, shape_of(used), table.totals), 2)

@@ -131,7 +131,7 @@ def log_scale(be: Backend, coins: Coins, tilt: Tilt, after: Tilted) -> Array:
     """log P(count = anchor) before the tilt, less the same after it."""
     xp, shift = be.xp, tilt.shift[..., None]
     if coins.probs is None:
-        log_common = be.log_sigmoid(xp.where(after.likely, coins.logits, -coins.logits))
+        log_common = be.log_sigmoid(xp.where(after.likely, coins.given, -coins.given))
     else:
         on, off = xp.where(after.likely, coins.probs, 1), xp.where(after.likely, 0, coins.probs)
         log_common = xp.log(on) + xp.log1p(-off)
