@@ -46,7 +46,9 @@ def banana():
         yield result._replace(goal="at most 1.6, and none", met=result.met and clean)
         compilation = duration(first - second) if host.name == "numpyro" else ""
         took = duration(second)
-        yield Result("banana, training", host.name, took, "", took, "10 s", second < 10, compilation)
+        yield Result(
+            "banana, training", host.name, took, "", took, "10 s", second < 10, compilation
+        )
 
 
 def other_shapes():
@@ -142,7 +144,9 @@ def scoring(host, size):
 
 SIZES = (100, 100_000, 1_000_000)
 MEMBERS = [
-    Member("rejection, Gaussian proposal", "draws", (100, 10_000, 100_000), with_gaussian, "float32"),
+    Member(
+        "rejection, Gaussian proposal", "draws", (100, 10_000, 100_000), with_gaussian, "float32"
+    ),
     Member("rejection, learned proposal", "draws", SIZES, with_flow, "float32"),
     Member("rejection, given bound", "draws", SIZES, with_bound, "float32"),
     Member("learn_proposal", "rows of data", (10, 100, 1000), training, "float32"),

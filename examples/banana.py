@@ -29,7 +29,9 @@ def main(host, quick):
         four_errors = 4 / math.sqrt(size)
         compare(f"{name}: E[x1^2]", np.mean(x**2), 4.0, four_errors * math.sqrt(32))
         compare(f"{name}: P(|x1| > 4)", np.mean(abs(x) > 4), 0.0455, four_errors * 0.21)
-        compare(f"{name}: log evidence", draws.log_evidence, 0.0, 4 * float(draws.log_evidence_error))
+        compare(
+            f"{name}: log evidence", draws.log_evidence, 0.0, 4 * float(draws.log_evidence_error)
+        )
         plot_rejection(draws, ax)
         ax.set_title(f"{name}: {ax.get_title()}")
     return figure

@@ -2,13 +2,15 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 import jax
+import numpy as np
+from jax.extend import core
 from jax.tree_util import Partial
 
 from exactdraw.backend import Array, Key, Shape
@@ -21,7 +23,7 @@ from exactdraw_numpyro.backend import JaxBackend
 class _Program:
     """A traced function that equals any other with the same code, as a key for `jit`."""
 
-    code: str
+    code: tuple[Any, ...]
     jaxpr: Any = field(compare=False)
 
     def __call__(self, constants: list[Array], x: Any) -> Array:
@@ -42,8 +44,7 @@ class JaxRejectionBackend(JaxBackend):
         # Traced afresh, as JAX would otherwise remember the data that `fn` saw last time. Its
         # arrays become arguments, so neither a new lambda nor new data compiles anything again.
         traced = jax.make_jaxpr(lambda x: fn(x))(example)
-        evaluate = functools.partial(jax.core.eval_jaxpr, traced.jaxpr)
-        code = jax.jit(evaluate).lower(traced.consts, example).as_text()
+        code = (str(traced.jaxpr), *_unprinted(traced.jaxpr))
         return Partial(_Program(code, traced.jaxpr), jax.lax.stop_gradient(traced.consts))
 
     def stage_rows(
@@ -62,6 +63,15 @@ class JaxRejectionBackend(JaxBackend):
 
     def flow_from_base(self, weights: Array, images: Array) -> Array:
         return _flows().from_base(weights, images)
+
+
+def _unprinted(jaxpr: Any) -> Iterator[Any]:
+    """What the text of a jaxpr rounds or omits: its literals, and the arrays of jitted helpers."""
+    for eqn in jaxpr.eqns:
+        yield from (np.asarray(x.val).tobytes() for x in eqn.invars if isinstance(x, core.Literal))
+        yield from map(id, getattr(eqn.params.get("jaxpr"), "consts", ()))
+        for inner in core.jaxprs_in_params(eqn.params):
+            yield from _unprinted(inner)
 
 
 def _map_rows(fn: Callable[[Array], Array], points: Array) -> Array:

@@ -65,7 +65,9 @@ def test_learned_bound_can_be_reused(host):
     first = draw(host, normal, gaussian(host))
     assert NORMAL_BOUND <= first.log_bound < NORMAL_BOUND + 0.2
     for proposal in (first.proposal, gaussian(host)):
-        assert_standard_normal(host, draw(host, normal, proposal, log_bound=first.log_bound).samples)
+        assert_standard_normal(
+            host, draw(host, normal, proposal, log_bound=first.log_bound).samples
+        )
 
 
 def test_margin_adds_to_the_bound(host):

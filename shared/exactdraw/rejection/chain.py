@@ -70,7 +70,7 @@ def follow(backend: RejectionBackend, target: Target, frozen: Frozen) -> tuple[F
 
     Neither depends on the chain's own point, so a step that uses them stays valid.
     """
-    xp, first = backend.xp, backend.xp.zeros_like(frozen.log_scouts, dtype=backend.xp.int32)
+    first = backend.xp.zeros_like(frozen.log_scouts, dtype=backend.xp.int32)
 
     def survey(frame: Frames) -> tuple[Frames, Array, Array]:
         points = frame.colour(backend, frozen.scouts, first)
@@ -115,10 +115,14 @@ def step(
     )
     log_u = xp.log(backend.uniform(uniform_key, excess.shape, excess))
     accepted = excess[:-1] > log_u[:-1]
-    first = xp.argmax(xp.astype(accepted, xp.int32))
+    first = xp.argmax(xp.astype(accepted, xp.int32), axis=0, keepdims=True)
     above = xp.where(excess > 0, excess, 0.0)
-    moved = xp.any(accepted) & (log_u[-1] < above[first] - above[-1])
-    return xp.where(moved, now[first], point), xp.where(xp.any(accepted), first + 1, TRIES), moved
+    moved = xp.any(accepted) & (log_u[-1] < above[first][0] - above[-1])
+    return (
+        xp.where(moved, now[first][0], point),
+        xp.where(xp.any(accepted), first[0] + 1, TRIES),
+        moved,
+    )
 
 
 def _carry(backend: RejectionBackend, points: Array, source: Frames, goal: Frames) -> Array:

@@ -12,6 +12,7 @@ from exactdraw.gibbs.sites import CONTINUOUS
 from exactdraw.gibbs.sweep import Clock, Move, Statistics, Task
 from exactdraw.rejection import chain, checks
 from exactdraw.rejection.backend import RejectionBackend
+from exactdraw.rejection.frames import Frames
 from exactdraw.rejection.trials import Target
 
 
@@ -36,6 +37,7 @@ class RejectionMove(Move):
         super().__init__(model, task, num_warmup)
         self._slicer = Coordinates(model, task, num_warmup)
         self._block = self._slicer.block
+        self._compiled_step = model.host.compile(self._step)
         parents = {key for term in self._block.terms for key in model.nodes[term].inputs}
         self._has_siblings = bool(parents & model.sites.keys() - set(task.sites))
 
@@ -73,11 +75,16 @@ class RejectionMove(Move):
         return self.be.while_loop(lambda state: due & ~state[1].trained, train, (key, tuning))[1]
 
     def _reject(self, key: Key, values: Values, frozen: chain.Frozen) -> tuple[Any, ...]:
-        backend, target = self.backend, self._target(values)
         placing = frozen.frame, frozen.log_bound
         if self._has_siblings:
-            placing = chain.follow(backend, target, frozen)
-        point, *counts = chain.step(backend, key, target, frozen, *placing, self._point(values))
+            placing = chain.follow(self.backend, self._target(values), frozen)
+        return self._compiled_step(key, values, frozen, *placing)
+
+    def _step(
+        self, key: Key, values: Values, frozen: chain.Frozen, frame: Frames, bound: Array
+    ) -> tuple[Any, ...]:
+        backend, target = self.backend, self._target(values)
+        point, *counts = chain.step(backend, key, target, frozen, frame, bound, self._point(values))
         return self._block.unflatten(values, point)[0], *(backend.asarray(n, point) for n in counts)
 
     def _point(self, values: Values) -> Array:
