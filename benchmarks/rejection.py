@@ -4,6 +4,7 @@ import functools
 import time
 
 import arviz as az
+import jax
 import numpy as np
 
 from benchmarks import shapes
@@ -66,18 +67,23 @@ def nuts_rate(host):
         host.sample("y", host.dist.Normal(x**2 / 2 - 2, 0.5))
 
     if host.name == "numpyro":
-        mcmc = host.mcmc(host.NUTS(model), warmup=1000, samples=20_000)
-        mcmc.post_warmup_state = mcmc.last_state
-        seconds = min(once(lambda: (mcmc.run(host.key()), mcmc.get_samples())) for _ in range(2))
+        kernel = host.NUTS(model)
+        start = host.mcmc(kernel, warmup=1000, samples=1).last_state
+
+        def step(state, _):
+            return kernel.sample(state, (), {}), state.z
+
+        chain = jax.jit(lambda state: jax.lax.scan(step, state, length=50_000)[1])
+        seconds, samples = measure(lambda: chain(start)).seconds, chain(start)
     else:
         ticks = []
         mcmc = host.ppl.infer.MCMC(
-            host.NUTS(model, jit_compile=True), 500, 150, disable_progbar=True,
+            host.NUTS(model, jit_compile=True), 300, 100, disable_progbar=True,
             hook_fn=lambda *_: ticks.append(time.perf_counter()),
         )  # fmt: skip
         mcmc.run()
-        seconds = ticks[-1] - ticks[-501]
-    return min(float(az.ess(host.numpy(x))) for x in mcmc.get_samples().values()) / seconds
+        seconds, samples = ticks[-1] - ticks[-301], mcmc.get_samples()
+    return min(float(az.ess(host.numpy(x))) for x in samples.values()) / seconds
 
 
 def beside_nuts():

@@ -45,8 +45,8 @@ def rejection(
     Returns:
         A named tuple of `samples`, `num_proposals`, `log_bound`, `num_violations`,
         `log_evidence` (the log of the integral of p), its standard error `log_evidence_error`,
-        the `proposal` for which the bound holds, and the `last_batch` of proposals. To reuse a
-        learned bound, pass this `proposal` with this `log_bound`.
+        and the `proposal` for which the bound holds. To reuse a learned bound, pass this
+        `proposal` with this `log_bound`. `last_batch` and `log_density` are there for plots.
 
     Example:
         >>> import jax, jax.numpy as jnp, numpyro.distributions as dist

@@ -167,10 +167,10 @@ def test_sharded_runs_under_jit_fail_one_at_a_time(numpyro_host):
     sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("runs"))
 
     def one(key, mean):
-        return host.ed.rejection(key, lambda x: normal(x - mean), gaussian(host), N).samples
+        return host.ed.rejection(key, lambda x: normal(x - mean), gaussian(host), N)
 
     inputs = jax.device_put((jax.random.split(host.key()), host.array([1.0, 1e4])), sharding)
-    near, far = jax.jit(jax.vmap(one))(*inputs)
+    near, far = jax.jit(jax.vmap(one))(*inputs).samples
     assert_standard_normal(host, near - 1)
     assert np.isnan(far).all()
 

@@ -6,9 +6,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-_MOST_POINTS = 2000
-# The contours of a bivariate normal at 1, 2, 3 and 4 standard deviations.
-_LEVELS = (-8.0, -4.5, -2.0, -0.5)
+_MOST_POINTS, _GRID = 2000, 300
+# The contours of a bivariate normal at 2 and 4 standard deviations.
+_LEVELS = (-8.0, -2.0)
 _PROPOSAL, _ACCEPTED, _TARGET = "0.7", "tab:blue", "tab:red"
 
 
@@ -31,20 +31,22 @@ def rejection(draws: Any, ax: Axes | None = None) -> Axes:
     if samples.ndim != 2 or not np.isfinite(samples).all():
         raise ValueError("draws must be the result of one successful call to rejection.")
     points = _floats(batch.points)
-    log_target = _floats(batch.log_target) - float(draws.log_evidence)
-    low, high = np.quantile(samples, [0.002, 0.998], axis=0)
-    low, high = low - 0.3 * (high - low), high + 0.3 * (high - low)
+    low, high = np.quantile(samples, [0.001, 0.999], axis=0)
+    low, high = low - 0.2 * (high - low), high + 0.2 * (high - low)
     seen = ((points >= low) & (points <= high))[:, :2].all(axis=1)
     if samples.shape[1] == 1:
-        curves = points[seen, 0], log_target[seen], _floats(batch.log_proposal)[seen]
-        _line(ax, samples[:, 0], *curves)
+        log_target = _floats(batch.log_target)[seen] - float(draws.log_evidence)
+        _line(ax, samples[:, 0], points[seen, 0], log_target, _floats(batch.log_proposal)[seen])
     else:
-        _plane(ax, samples, points[seen], log_target[seen])
+        _points(ax, samples, points[seen])
+        ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), ylabel="x[1]")
+    if samples.shape[1] == 2:
+        _contours(ax, draws, low, high)
     cost = int(draws.num_proposals) / len(samples)
     ax.set(xlabel="x[0]", title=f"{cost:.3g} proposals per draw")
     ax.legend(loc="lower right", markerscale=3)
     if (history := getattr(draws.proposal, "history", None)) is not None:
-        _training(ax.inset_axes((0.38, 0.72, 0.3, 0.2)), _floats(history))
+        _training(ax.inset_axes((0.38, 0.7, 0.28, 0.22)), _floats(history))
     return ax
 
 
@@ -63,15 +65,19 @@ def _line(
     ax.set(ylabel="density")
 
 
-def _plane(ax: Axes, samples: np.ndarray, points: np.ndarray, log_target: np.ndarray) -> None:
+def _points(ax: Axes, samples: np.ndarray, points: np.ndarray) -> None:
     ax.scatter(*points[:_MOST_POINTS, :2].T, s=4, color=_PROPOSAL, lw=0, label="proposal")
     ax.scatter(*samples[:_MOST_POINTS, :2].T, s=4, color=_ACCEPTED, lw=0, label="accepted")
-    ax.set(ylabel="x[1]")
-    # The target is known at the proposed points, which may be too few to join into triangles.
-    if samples.shape[1] == 2 and np.isfinite(log_target).sum() > 10:
-        depth = np.maximum(log_target - log_target.max(), 10 * _LEVELS[0])
-        ax.tricontour(*points.T, depth, _LEVELS, colors=_TARGET, linewidths=0.7, linestyles="-")
-        ax.plot([], [], color=_TARGET, lw=0.7, label="target")
+
+
+def _contours(ax: Axes, draws: Any, low: np.ndarray, high: np.ndarray) -> None:
+    x, y = np.meshgrid(*np.linspace(low, high, _GRID).T)
+    grid, like = np.column_stack([x.ravel(), y.ravel()]), draws.samples
+    grid = like.new_tensor(grid) if hasattr(like, "new_tensor") else grid.astype(like.dtype)
+    log_target = _floats(draws.log_density(grid)).reshape(x.shape)
+    depth = np.fmax(log_target - np.nanmax(log_target), 10 * _LEVELS[0])
+    ax.contour(x, y, depth, _LEVELS, colors=_TARGET, linewidths=0.6, linestyles="-")
+    ax.plot([], [], color=_TARGET, lw=0.6, label="target")
 
 
 def _training(ax: Axes, history: np.ndarray) -> None:

@@ -33,6 +33,8 @@ class Draws(NamedTuple):
     """The distribution that was used, for which `log_bound` holds."""
     last_batch: Trials
     """The last proposed points and their log densities."""
+    log_density: Target
+    """The target, for each row of an array."""
 
 
 class Options(NamedTuple):
@@ -85,7 +87,7 @@ def rejection(
     counts = result.tally
     return Draws(
         samples, counts.used, log_bound, counts.violations, log_evidence, error, proposal,
-        result.batch,
+        result.batch, target,
     )  # fmt: skip
 
 
