@@ -18,12 +18,11 @@ def main(host, quick):
         return along.log_prob(x[0]) + across.log_prob(x[1])
 
     origin = host.array([0.0, 0.0])
-    proposals = {
-        "Gaussian": dist.Normal(origin, 4.0).to_event(1),
-        "learned flow": host.draw(ed.learn_proposal, log_density, origin),
-    }
+    proposals = {"Gaussian": dist.Normal(origin, 4.0).to_event(1)}
+    if not quick:
+        proposals["learned flow"] = host.draw(ed.learn_proposal, log_density, origin)
     figure, axes = plt.subplots(1, 2, figsize=(11, 4.5), sharex=True, sharey=True)
-    for ax, (name, proposal) in zip(axes, proposals.items(), strict=True):
+    for ax, (name, proposal) in zip(axes, proposals.items(), strict=False):
         draws = host.draw(ed.rejection, log_density, proposal, size)
         x = host.numpy(draws.samples)[:, 0]
         four_errors = 4 / math.sqrt(size)

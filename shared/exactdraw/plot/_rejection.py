@@ -66,12 +66,12 @@ def _line(
 
 
 def _points(ax: Axes, samples: np.ndarray, points: np.ndarray) -> None:
-    ax.scatter(*points[:_MOST_POINTS, :2].T, s=4, color=_PROPOSAL, lw=0, label="proposal")
-    ax.scatter(*samples[:_MOST_POINTS, :2].T, s=4, color=_ACCEPTED, lw=0, label="accepted")
+    for x, color, label in ((points, _PROPOSAL, "proposal"), (samples, _ACCEPTED, "accepted")):
+        ax.scatter(x[:_MOST_POINTS, 0], x[:_MOST_POINTS, 1], s=4, color=color, lw=0, label=label)
 
 
 def _contours(ax: Axes, draws: Any, low: np.ndarray, high: np.ndarray) -> None:
-    x, y = np.meshgrid(*np.linspace(low, high, _GRID).T)
+    x, y = np.meshgrid(np.linspace(low[0], high[0], _GRID), np.linspace(low[1], high[1], _GRID))
     grid, like = np.column_stack([x.ravel(), y.ravel()]), draws.samples
     grid = like.new_tensor(grid) if hasattr(like, "new_tensor") else grid.astype(like.dtype)
     log_target = _floats(draws.log_density(grid)).reshape(x.shape)
