@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import pytest
 import torch
 from scipy import integrate, interpolate, stats
 from torch.autograd import forward_ad
@@ -138,6 +139,13 @@ def arguments(host, name):
     if host.name == "pyro":
         return partial(case.log_density, host.xp), bounds
     return lambda x: _any_case(x, picked), bounds
+
+
+def without(left_out):
+    """`any_host` less one pair of host and dtype, which saves NumPyro a compilation."""
+    pairs = [(host, dtype) for host in ("numpyro", "pyro") for dtype in ("float64", "float32")]
+    kept = [pair for pair in pairs if "-".join(pair) != left_out]
+    return pytest.mark.parametrize("any_host", kept, indirect=True, ids="-".join)
 
 
 def assert_follows(host, draws, law):

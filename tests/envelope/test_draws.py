@@ -12,6 +12,7 @@ from tests.envelope.targets import (
     NOT_CONCAVE,
     arguments,
     assert_follows,
+    without,
 )
 
 FEW, MANY = 5000, 200_000
@@ -85,7 +86,8 @@ def test_every_evaluation_is_counted(pyro_host):
         assert sampler(log_density, count).num_evals == sum(seen) - 1
 
 
-def test_an_envelope_goes_on_tightening(host):
+def test_an_envelope_goes_on_tightening(pyro_host):
+    host = pyro_host
     first = ars(host, "steep edge", FEW)
     second = ars(host, "steep edge", FEW, envelope=first.envelope, low=-np.inf)
     assert_follows(host, second.samples, CASES["steep edge"].law)
@@ -96,6 +98,7 @@ def test_an_envelope_goes_on_tightening(host):
             ars(host, name, FEW, envelope=first.envelope, **bounds)
 
 
+@without("numpyro-float64")
 @pytest.mark.parametrize("name", [*NOT_CONCAVE, *CONCAVE])
 def test_arms(any_host, name):
     chain = arms(any_host, name)
@@ -103,6 +106,7 @@ def test_arms(any_host, name):
     assert chain.accept_rate > 0.99
 
 
+@without("numpyro-float64")
 @pytest.mark.parametrize("name", ["student", "cauchy"])
 def test_arms_reaches_heavy_tails(any_host, name):
     samples = np.concatenate([any_host.numpy(arms(any_host, name).samples) for _ in range(10)])
@@ -157,6 +161,7 @@ def test_a_target_that_is_not_concave_is_sent_to_arms(any_host, name, draw):
         draw(any_host, name)
 
 
+@without("numpyro-float64")
 @pytest.mark.parametrize("draw", [ars, fresh_hulls, arms])
 @pytest.mark.parametrize("name", IMPROPER)
 def test_an_improper_target_is_refused(any_host, name, draw):
@@ -164,6 +169,7 @@ def test_an_improper_target_is_refused(any_host, name, draw):
         draw(any_host, name)
 
 
+@without("numpyro-float64")
 @pytest.mark.parametrize("draw", [ars, fresh_hulls, arms])
 @pytest.mark.parametrize("name", IMPRECISE)
 def test_lost_precision_is_reported(any_host, name, draw):

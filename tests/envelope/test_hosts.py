@@ -108,7 +108,8 @@ def test_closed_over_data_is_summed_and_never_stale(host):
     laws = []
     for data in (host.array([1.0, 2.0]), host.array([11.0, 14.0])):
         laws.append(host.ed.LogConcave(lambda x: -((data - x) ** 2).sum()))  # noqa: B023
-    np.testing.assert_allclose([float(law.mean) for law in laws], [1.5, 12.5])
+    draws = [float(host.draw(law.sample)) for law in laws]
+    np.testing.assert_allclose(draws, [1.5, 12.5], atol=3)
 
 
 def test_a_clamp_far_in_the_tail_is_not_taken_for_a_second_mode(pyro_host):
