@@ -37,6 +37,9 @@ class JaxEnvelopeBackend(JaxBackend):
     def blockwise(self, draw: Callable[[Key, int], Array], key: Key, count: int) -> Array:
         return draw(key, count)
 
+    def by_lanes(self, fn: Callable[..., tuple[Array, ...]], target: Target, *arrays: Array) -> Any:
+        return fn(target, *arrays)
+
     def reserve(self, array: Array, size: int) -> Array:
         return jnp.concatenate([array, jnp.repeat(array[-1:], size - array.shape[0], axis=0)])
 

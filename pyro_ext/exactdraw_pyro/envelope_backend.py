@@ -5,6 +5,7 @@ density itself always runs in torch, on the device of its inputs.
 """
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from exactdraw.backend import Array, Key, Shape
 from exactdraw.envelope.target import Target
 from exactdraw_pyro.backend import TorchBackend
 
-# Temporaries of this many elements stay in the cache, and need no fresh pages from the system.
-_BLOCK = 2**16
+# Temporaries for this many draws, or for this many lanes of quadrature, stay in the cache and need
+# no fresh pages from the system.
+_BLOCK, _LANES = 2**16, 1024
 
 
 class TorchEnvelopeBackend(TorchBackend):
@@ -62,6 +64,14 @@ class TorchEnvelopeBackend(TorchBackend):
                 draw(key, min(_BLOCK, count - start)) if start else first
             )
         return result
+
+    def by_lanes(self, fn: Callable[..., tuple[Array, ...]], target: Target, *arrays: Array) -> Any:
+        def piece(start: int) -> tuple[Array, ...]:
+            lanes = itemgetter((..., slice(start, start + _LANES)))
+            return fn(target.map(lanes), *map(lanes, arrays))
+
+        pieces = map(piece, range(0, len(target.low), _LANES))
+        return tuple(self.xp.concat(parts, axis=-1) for parts in zip(*pieces, strict=True))
 
     def reserve(self, array: Array, size: int) -> Array:
         return array

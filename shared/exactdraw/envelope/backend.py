@@ -30,6 +30,9 @@ class EnvelopeBackend(Backend, Protocol):
     def blockwise(self, draw: Callable[[Key, int], Array], key: Key, count: int) -> Array:
         """`draw(key, count)`, a vector of independent draws, made in pieces if that is faster."""
 
+    def by_lanes(self, fn: Callable[..., tuple[Array, ...]], target: Any, *arrays: Array) -> Any:
+        """`fn(target, *arrays)`, with lanes on every last axis, in pieces if that is faster."""
+
     def reserve(self, array: Array, size: int) -> Array:
         """`array`, ready to grow to `size` rows in a loop. A host may repeat its last row."""
 

@@ -5,6 +5,7 @@ Elements that share their parameters, as under a plate, share one lane and so al
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,9 @@ def summary(
 ) -> Outcome:
     """A member that takes no value, broadcast to `shape`."""
     own = tuple(target.low.shape)
-    result, fault = _apply(be, target, own, lambda lanes, _: member(be, lanes))
+    result, fault = _apply(
+        be, target, own, lambda lanes, _: be.by_lanes(partial(member, be), lanes)
+    )
     return be.xp.broadcast_to(result, shape), fault
 
 
@@ -37,9 +40,11 @@ def at(
     xp = be.xp
     own = np.broadcast_shapes(tuple(x.shape), tuple(target.low.shape))
     x = xp.permute_dims(xp.broadcast_to(x, own), _lanes_last(target, own))
-    result, fault = _apply(
-        be, target, own, lambda lanes, count: member(be, lanes, xp.reshape(x, (count, -1)))
-    )
+
+    def evaluate(lanes: Target, count: int) -> Outcome:
+        return be.by_lanes(partial(member, be), lanes, xp.reshape(x, (count, -1)))
+
+    result, fault = _apply(be, target, own, evaluate)
     return xp.broadcast_to(result, np.broadcast_shapes(own, shape)), fault
 
 
