@@ -1,6 +1,7 @@
 """The core's `EnvelopeBackend` protocol in JAX."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from exactdraw.backend import Array, Key
 from exactdraw.envelope.target import Target
 from exactdraw_numpyro.backend import JaxBackend
 
-_ROWS_PER_BLOCK = 16
+_ROWS_PER_BLOCK, _LANES_PER_PIECE = 16, 256
 
 
 class JaxEnvelopeBackend(JaxBackend):
@@ -38,7 +39,18 @@ class JaxEnvelopeBackend(JaxBackend):
         return draw(key, count)
 
     def by_lanes(self, fn: Callable[..., tuple[Array, ...]], target: Target, *arrays: Array) -> Any:
-        return fn(target, *arrays)
+        size = len(target.low)
+        if size <= 2 * _LANES_PER_PIECE:
+            return fn(target, *arrays)
+        # The last lane is repeated to fill the last piece.
+        index = jnp.arange(size + -size % _LANES_PER_PIECE).reshape(-1, _LANES_PER_PIECE)
+
+        def piece(lanes: Array) -> tuple[Array, ...]:
+            pick = partial(self.take, index=lanes)
+            return fn(target.map(pick), *map(pick, arrays))
+
+        pieces = (jnp.moveaxis(x, 0, -2) for x in lax.map(piece, index))
+        return tuple(x.reshape(*x.shape[:-2], -1)[..., :size] for x in pieces)
 
     def reserve(self, array: Array, size: int) -> Array:
         return jnp.concatenate([array, jnp.repeat(array[-1:], size - array.shape[0], axis=0)])

@@ -41,7 +41,7 @@ def lay(be: EnvelopeBackend, target: Target) -> Panels:
     xp, found = be.xp, survey(be, target)
     extent, lanes = extents.find(be, target, found), target.low.shape[0]
     # A kink or a sharp edge takes up to ten splits. A large batch makes room for fewer of them.
-    capacity = 512 if lanes <= 1024 else 160
+    capacity = 512 if lanes < 256 else 160
 
     def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
         count, edges, errors, bent = state
