@@ -15,15 +15,23 @@ from exactdraw_pyro.backend import TorchBackend
 _BULK_COINS = 16_384
 # Broadcasting along rows this short is several times slower than looking them up.
 _SHORT_ROW = 128
+_FEW_EDGES = 32
 
 
 class TorchCountsBackend(TorchBackend):
     """See `exactdraw.counts.backend.CountsBackend` for what each method means."""
 
-    piece_coins = 2**15
+    piece_coins = 2**17
 
     def recomputed(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         return fn
+
+    def searchsorted(self, edges: Array, values: Array) -> Array:
+        if edges.shape[-1] > _FEW_EDGES or not self._is_bulk(values.shape[-1:], values):
+            return super().searchsorted(edges, values)
+        # Counting has no branches to mispredict.
+        passed = edges.numpy()[..., None] <= values.numpy()[..., None, :]
+        return torch.from_numpy(passed.sum(-2, dtype=np.uint8).astype(np.int64))
 
     def repeat(
         self,
@@ -54,11 +62,12 @@ class TorchCountsBackend(TorchBackend):
             probs = probs.double()
             return self.uniform(key, shape, probs) < probs
         # One random byte settles a coin, unless it ties with the probability's leading byte.
-        digits = self.bits(key, (size // 4 + 1,), probs).view(torch.uint8)[:size].view(shape)
+        digits = self.bits(key, (size // 4 + 1,), probs).view(torch.uint8)[:size]
+        digits = digits.numpy().reshape(shape)
         scaled = probs * 256
         leading = scaled.floor().clamp_(max=255)
-        limit = leading.to(torch.uint8)
-        result, ties = digits < limit, torch.from_numpy(np.flatnonzero(digits == limit))
+        limit = leading.to(torch.uint8).numpy()
+        result, ties = map(torch.from_numpy, (digits < limit, np.flatnonzero(digits == limit)))
         remainder = (scaled - leading).expand(shape).take(ties)
         return result.put_(ties, self.bernoulli(key, remainder, remainder.shape))
 

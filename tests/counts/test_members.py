@@ -8,6 +8,8 @@ from scipy.special import logit
 
 from exactdraw.counts.density import RECURSION_COINS
 from exactdraw.counts.spectrum import FIXED_PERIOD_COINS
+from exactdraw_numpyro.counts_backend import JAX
+from exactdraw_pyro.counts_backend import TORCH
 from tests.counts import oracle
 from tests.counts.oracle import assert_close
 
@@ -134,3 +136,11 @@ def test_rows_that_share_their_coins(host):
     )
     joint = np.where(values, *oracle.log_sides(logits)).sum(-1)
     assert_close(host, d.log_prob(values), joint - np.take_along_axis(table, values.sum(-1), 1))
+
+
+def test_rows_and_coins_in_pieces(host, monkeypatch):
+    monkeypatch.setattr(JAX if host.name == "numpyro" else TORCH, "piece_coins", FIXED_PERIOD_COINS)
+    logits, k = np.random.default_rng(0).normal(size=(2, 131)), np.array([5, 90])
+    mean = host.ed.TruncatedBernoulli(logits=host.array(logits), exactly=k).mean
+    expected = [oracle.inclusion(t, n, n, [0, 65, 66, 130]) for t, n in zip(logits, k, strict=True)]
+    assert_close(host, host.numpy(mean)[:, [0, 65, 66, 130]], expected)
