@@ -58,7 +58,7 @@ def _line(
     ax: Axes, samples: np.ndarray, x: np.ndarray, log_target: np.ndarray, log_proposal: np.ndarray
 ) -> None:
     order, span = np.argsort(x), np.quantile(samples, [0.002, 0.998])
-    bins = np.linspace(*span, 81).tolist()
+    bins = np.linspace(span[0], span[1], 81).tolist()
     ax.hist(samples, bins, density=True, color=_ACCEPTED, alpha=0.5, label="accepted")
     ax.plot(x[order], np.exp(log_proposal[order]), color=_PROPOSAL, label="proposal")
     ax.plot(x[order], np.exp(log_target[order]), color=_TARGET, label="target")
