@@ -71,7 +71,7 @@ def test_ars_beside_nuts(host, jit_compile):
         "NUTS",
         "ARS",
     ]
-    samples = 10_000 if host.name == "numpyro" else 750
+    samples = 10_000 if host.name == "numpyro" else 1200
     mcmc = host.mcmc(kernel, host.array(Y), warmup=100, samples=samples)
     found = {name: host.numpy(x) for name, x in mcmc.get_samples().items()}
     assert_mean(found["mu"], MU_MEAN, most_error=0.04)

@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+HOSTS := numpyro pyro
+GALLERY := rare_events capture_recapture case_control rasch survey variable_selection \
+	poisson_log_rate two_modes random_effects banana learn_subset
+
+run_examples = for name in $(1); do for host in $(HOSTS); do \
+	$(BIN)/python -m examples.$$name --host $$host || exit 1; done; done
+
+.PHONY: demo gallery test lint bench bench-members api check-wheel check-lowest
+
+demo: .venv/installed
+	@$(call run_examples,capture_recapture random_effects)
+
+gallery: .venv/installed
+	@$(call run_examples,$(GALLERY))
+
+test: .venv/installed
+	$(BIN)/python -m pytest -n 2 --dist worksteal
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/peers-installed
+	$(BIN)/python -m benchmarks $(ROWS)
+
+bench-members: .venv/peers-installed
+	$(BIN)/python -m benchmarks --members
+
+api: .venv/installed
+	$(BIN)/python -m docs.build_api
+
+check-wheel: .venv/installed
+	.ci/check-install requirements-dev.txt
+
+check-lowest: .venv/installed
+	.ci/check-install .ci/lowest.txt
+
+.venv/installed: pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --requirement requirements-dev.txt --editable .
+	touch $@
+
+.venv/peers-installed: .venv/installed benchmarks/requirements.txt
+	$(BIN)/pip install --quiet --requirement benchmarks/requirements.txt
+	touch $@
