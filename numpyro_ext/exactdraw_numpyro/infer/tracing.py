@@ -3,17 +3,20 @@
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
+from itertools import compress
 from operator import itemgetter
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from exactdraw.backend import Array
 from exactdraw.tracing import graph
 from exactdraw.tracing.graph import Axes, Moved, Node
 
+_EMPTY = jax.make_jaxpr(lambda: ())().jaxpr
 _ELEMENTWISE = frozenset(
     """abs acos acosh add add_any and asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil
     clamp convert_element_type copy copy_p cos cosh digamma div eq erf erf_inv erfc exp exp2 expm1
@@ -81,15 +84,29 @@ def _apply(eqn: JaxprEqn, args: list[Node], caller: str | None) -> list[Node]:
         links = [_links(eqn, args, k, len(shape)) for k, shape in enumerate(shapes)]
     results = Node(name, (), partial(_run, eqn), args)
     summands = graph.linear(_LINEAR.get(primitive), args, shapes[0]) if shapes else ()
+    fixed = _fixed_outputs(eqn, args) if primitive == "scan" else {}
     return [
-        Node(name, shape, itemgetter(k), [results], links=links[k], summands=summands)
+        fixed.get(k) or Node(name, shape, itemgetter(k), [results], None, links[k], summands)
         for k, shape in enumerate(shapes)
     ]
 
 
+def _fixed_outputs(eqn: JaxprEqn, args: list[Node]) -> dict[int, Node]:
+    """The results of a loop that come from constants alone, such as the bounds of a support."""
+    closed, fixed = jax.make_jaxpr(partial(_run, eqn))(*(var.aval for var in eqn.invars)), {}
+    for k in range(len(eqn.outvars)):
+        pruned, used = dce_jaxpr(closed.jaxpr, [j == k for j in range(len(eqn.outvars))])
+        needed = list(compress(args, used))
+        if all(arg.is_constant for arg in needed):
+            (fixed[k],) = _inline(ClosedJaxpr(pruned, closed.consts), needed, None)
+    return fixed
+
+
 def _run(eqn: JaxprEqn, *args: Array) -> list[Array]:
-    results = eqn.primitive.bind(*args, **eqn.primitive.get_bind_params(eqn.params))
-    return results if eqn.primitive.multiple_results else [results]
+    """Bind one equation, which `eval_jaxpr` knows how to do in every version of JAX."""
+    variables = [Var(var.aval) for var in eqn.invars]
+    alone = _EMPTY.replace(invars=variables, outvars=eqn.outvars, eqns=[eqn.replace(invars=variables)])
+    return jax.core.eval_jaxpr(alone, [], *args)
 
 
 def _run_now(eqn: JaxprEqn, *args: Array) -> list[Array]:

@@ -101,7 +101,7 @@ class PyroHost:
             _require_repeatable(runs)
             try:
                 nodes = tracing.trace(fn, inputs, differentiable=True)
-            except operations.UntraceableError:
+            except RuntimeError:  # It has just run, so this says only that it cannot be traced.
                 self.traceable = False
                 return _opaque(fn, inputs, runs[0])
         terms = {name: node for (what, name), node in nodes.items() if what == "log_prob"}

@@ -47,7 +47,7 @@ _LINEAR = {name: name for name in ("add", "sub", "neg", "mul", "div", "sum")}
 _LINEAR |= dict.fromkeys(_RESHAPES | {"clone"}, "copy")
 
 
-class UntraceableError(Exception):
+class UntraceableError(RuntimeError):
     """Python looked at a value that depends on the inputs, so one run says nothing of the next."""
 
 

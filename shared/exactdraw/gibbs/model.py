@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from exactdraw.backend import Array, Backend, Key
 from exactdraw.gibbs import refusals, sites
-from exactdraw.gibbs.sites import BINARY, CONTINUOUS, Field, Statement
+from exactdraw.gibbs.sites import BINARY, CONTINUOUS, Field, Kind, Statement
 from exactdraw.tracing.graph import Node, Program
 
 Values = dict[str, Array]
@@ -66,6 +66,9 @@ class Model:
         if not latent:
             raise ValueError("The model has no latent site, so there is nothing to sample.")
         self.sites = {name: sites.classify(name, s, host.biject_to) for name, s in latent.items()}
+        self._fixed_supports = {
+            name for name, s in example.statements.items() if sites.has_fixed_support(s.law)
+        }
         self.deterministic = tuple(example.deterministic)
         self.like = host.zero(_widest_term(self.be, example))
         """A zero in the dtype and on the device of the computation."""
@@ -76,6 +79,9 @@ class Model:
         }
         values = {name: statement.value for name, statement in latent.items()}
         self.nodes = host.trace(self._read, {**values, **self._free})
+        for name, site in self.sites.items():
+            if site.kind in CONTINUOUS and name in self.parents(name, "low", "high"):
+                raise refusals.own_support(name)
         self._program = cache(lambda fields: Program([self.nodes[field] for field in fields]))
 
     def _read(self, inputs: dict[Any, Array]) -> dict[Field, Any]:
@@ -110,7 +116,7 @@ class Model:
 
     def support_parents(self, name: str) -> set[str]:
         """The other latent sites on which the support of a site depends."""
-        return self.parents(name, "inside") - {name}
+        return set() if name in self._fixed_supports else self.parents(name, "inside") - {name}
 
     def terms(self, names: Collection[str], without: Collection[Field] = ()) -> list[Field]:
         """The terms of the log density that depend on some sites."""
@@ -124,11 +130,15 @@ class Model:
 
     def constrain(self, values: Values, name: str, free: Array) -> tuple[Array, Array]:
         """A site's value from its unconstrained one, and the log Jacobian."""
+        if self.sites[name].kind is Kind.REAL:
+            return free, self.zeros(*free.shape)
         inputs = {**values, ("free", name): free}
         value, log_jacobian = self.get(inputs, ("constrained", name), ("log_jacobian", name))
         return value, log_jacobian
 
     def unconstrain(self, values: Values, name: str) -> Array:
+        if self.sites[name].kind is Kind.REAL:
+            return values[name]
         return self.get(values, ("unconstrained", name))[0]
 
     def derived(self, values: Values) -> Values:

@@ -18,6 +18,7 @@ Plan = tuple[Task, ...]
 # Up to this many continuous values are shared parameters, too few to repay the set-up of NUTS.
 _FEW = 4
 _MAX_INTERWOVEN = 32
+_LONG_FIELD = 16
 # `AutoGibbs` stops proposing once all but this share of a plate has moved.
 _MAY_SIT_OUT = 0.15
 # Interweaving does the work for shared parameters; their own update is a safety net.
@@ -27,7 +28,7 @@ _SAFETY_PERIOD = 16
 def plan_ars(model: Model, names: Sequence[str]) -> Plan:
     require_kind(model, names, SCALAR, "ARS updates continuous sites with scalar supports")
     effects = [name for name in names if _is_plate(model, name)]
-    shared = [name for name in names if model.size(name) <= _FEW and name not in effects]
+    shared = [name for name in names if name not in effects]
     updates = [_ars(model, name, may_sit_out=0) for name in names]
     return (*updates, *(_interweaving(model, shared, effects) if effects else ()))
 
@@ -129,6 +130,9 @@ def _coin_tasks(model: Model, names: Sequence[str]) -> list[Task]:
         gated = [other for other in _left_by(tasks, names) if _gates(model, name, other)]
         sites = (name, *gated[:1])
         lanes = likelihood_lanes(model, sites)
+        if not gated and _is_long_field(model, lanes, name):
+            tasks.append(_discrete(model, name))
+            continue
         reason = (
             "the likelihood factorises over the coins, so they are drawn exactly and at once"
             if lanes.independent
@@ -138,6 +142,12 @@ def _coin_tasks(model: Model, names: Sequence[str]) -> list[Task]:
             reason += f"; each element of {gated[0]} moves with the coin of {name} that gates it"
         tasks.append(Task(Subset, sites, reason))
     return tasks
+
+
+def _is_long_field(model: Model, lanes: Lanes, name: str) -> bool:
+    """Whether free coins in long rows touch only their neighbours, so that many can move at once."""
+    free = model.sites[name].kind is Kind.COINS
+    return free and not lanes.independent and min(lanes.count, lanes.shape[-1]) >= _LONG_FIELD
 
 
 def _gates(model: Model, coins: str, name: str) -> bool:
@@ -158,8 +168,9 @@ def _interweaving(model: Model, shared: Sequence[str], effects: Sequence[str]) -
     """A joint move of the shared parameters, if it can do more than their own updates."""
     unsettled = _support_parents(model) | {n for n in model.sites if model.support_parents(n)}
     shared, effects = ([n for n in names if n not in unsettled] for names in (shared, effects))
-    size = Block(model, shared).size
-    if not (1 if effects else 2) <= size <= _MAX_INTERWOVEN:
+    while Block(model, shared).size > _MAX_INTERWOVEN:
+        shared.remove(max(shared, key=model.size))
+    if Block(model, shared).size < (1 if effects else 2):
         return []
     reason = f"redrawn together while the standardised {', '.join(effects)} stay fixed"
     return [

@@ -29,3 +29,10 @@ def hidden_randomness(sites: Collection[str]) -> ValueError:
         f"The densities of sites {sorted(sites)} differ between runs at the same values. Draw "
         "every random number in the model with a `sample` statement."
     )
+
+
+def own_support(name: str) -> ValueError:
+    return ValueError(
+        f"The support of site {name!r} depends on the site's own earlier elements. Sample it on a "
+        "fixed support, such as (0, 1), and rescale it."
+    )

@@ -59,6 +59,11 @@ def support_of(law: Any) -> Any:
     return support
 
 
+def has_fixed_support(law: Any) -> bool:
+    """Whether the whole family shares one support, which no parameter can then move."""
+    return type(law).support is law.support
+
+
 def classify(name: str, statement: Statement, biject_to: Any) -> Site:
     """Describe a latent site, or refuse one that no move can sample."""
     support, value = support_of(statement.law), statement.value

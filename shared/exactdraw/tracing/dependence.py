@@ -92,7 +92,7 @@ def _follow_move(be: Backend, node: Node, link: Moved, labels: dict[Node, _Label
     """Number the elements of the sources from 1, and see where the operation puts each."""
     numbered, tables, total = [], [np.zeros((2, 1), np.int32)], 0
     for source in link.sources:
-        numbered.append(total + 1 + np.arange(source.size, dtype=np.int32).reshape(source.shape))
+        numbered.append((np.arange(source.size, dtype=np.int32) + total + 1).reshape(source.shape))
         ends = labels[source].ends if source in labels else np.int32(0)
         tables.append(_spread(ends, source).reshape(2, source.size))
         total += source.size
