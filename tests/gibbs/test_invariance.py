@@ -66,7 +66,7 @@ CASES = [
 
 def features(values):
     """Bounded functions of each element, and of its product with each element of the data."""
-    flat = {name: x.reshape(len(x), -1).astype(float) for name, x in values.items()}
+    flat = {name: x.reshape(len(x), -1).astype(float) for name, x in sorted(values.items())}
     y = np.tanh(flat.pop("y") / 2)
     x = np.tanh(np.concatenate(list(flat.values()), axis=1) / 2)
     pairs = [(x[:, :, None] * other[:, None, :]).reshape(len(x), -1) for other in (x, y)]

@@ -105,7 +105,9 @@ def _fixed_outputs(eqn: JaxprEqn, args: list[Node]) -> dict[int, Node]:
 def _run(eqn: JaxprEqn, *args: Array) -> list[Array]:
     """Bind one equation, which `eval_jaxpr` knows how to do in every version of JAX."""
     variables = [Var(var.aval) for var in eqn.invars]
-    alone = _EMPTY.replace(invars=variables, outvars=eqn.outvars, eqns=[eqn.replace(invars=variables)])
+    alone = _EMPTY.replace(
+        invars=variables, outvars=eqn.outvars, eqns=[eqn.replace(invars=variables)]
+    )
     return jax.core.eval_jaxpr(alone, [], *args)
 
 

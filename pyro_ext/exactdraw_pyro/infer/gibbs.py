@@ -35,7 +35,7 @@ class _Custom(Move):
         self, key: Key, values: Values, tuning: Any, clock: Clock
     ) -> tuple[Values, Any, Statistics]:
         own = {name: values[name].clone() for name in self.task.sites}
-        others = {name: x.clone() for name, x in values.items() if name not in own}
+        others = {name: values[name].clone() for name in self.model.sites if name not in own}
         new = self.task.options(gibbs_sites=own, hmc_sites=others)
         if set(new) != set(own):
             raise ValueError(

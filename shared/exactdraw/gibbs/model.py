@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from exactdraw.backend import Array, Backend, Key
 from exactdraw.gibbs import refusals, sites
 from exactdraw.gibbs.sites import BINARY, CONTINUOUS, Field, Kind, Statement
-from exactdraw.tracing.graph import Node, Program
+from exactdraw.tracing.graph import Node, Program, fixed_parts
 
 Values = dict[str, Array]
 """The value of every latent site, on the constrained scale."""
@@ -127,6 +127,16 @@ class Model:
             and field not in without
             and not node.inputs.isdisjoint(names)
         ]
+
+    def precomputer(self, changing: Collection[str]) -> Callable[[Values], Values]:
+        """A function for the work on the other sites, to do once and add to the values."""
+        parts = fixed_parts([self.nodes[field] for field in self.terms(changing)], changing)
+        program = Program(parts)
+
+        def precompute(values: Values) -> Values:
+            return dict(zip([part.key for part in parts], program(values), strict=True))
+
+        return self.host.compile(precompute) if parts else precompute
 
     def constrain(self, values: Values, name: str, free: Array) -> tuple[Array, Array]:
         """A site's value from its unconstrained one, and the log Jacobian."""

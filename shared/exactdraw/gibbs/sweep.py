@@ -37,6 +37,7 @@ class Move:
     def __init__(self, model: Model, task: "Task", num_warmup: int) -> None:
         self.model, self.be, self.xp = model, model.be, model.be.xp
         self.task, self.num_warmup = task, num_warmup
+        self.changes = task.sites
 
     def init(self, key: Key, values: Values) -> Any:
         """The tuning to start from."""
@@ -73,6 +74,7 @@ class Sweep:
     def __init__(self, model: Model, plan: Sequence[Task], num_warmup: int) -> None:
         self.model, self.num_warmup = model, num_warmup
         self.moves = [task.move(model, task, num_warmup) for task in plan]
+        self._precompute = {move: model.precomputer(move.changes) for move in self.moves}
 
     def init(self, key: Key, values: Values) -> Chain:
         keys = self.model.be.split(key, len(self.moves))
@@ -97,8 +99,11 @@ class Sweep:
             results.append(result)
         return Chain(values, *zip(*results, strict=True))
 
-    def _run(self, move: Move, *args: Any) -> tuple[Values, Any, Statistics]:
-        values, tuning, statistics = move.step(*args)
+    def _run(
+        self, move: Move, key: Key, values: Values, *rest: Any
+    ) -> tuple[Values, Any, Statistics]:
+        new, tuning, statistics = move.step(key, values | self._precompute[move](values), *rest)
+        values = values | {name: new[name] for name in move.changes}
         as_float = partial(self.model.be.asarray, like=self.model.like)
         return values, tuning, {name: as_float(x) for name, x in statistics.items()}
 

@@ -1,7 +1,7 @@
 """The graph into which an adapter translates a traced computation."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from exactdraw.backend import Array, Shape
 
 _serial = count()
+# Work on this many elements is repeated rather than passed around.
+_CHEAP = 64
 
 
 class Axes(NamedTuple):
@@ -47,6 +49,10 @@ class Node:
 
     def __post_init__(self) -> None:
         self.inputs = self.inputs.union(*(arg.inputs for arg in self.args))
+
+    @property
+    def key(self) -> str:
+        return f"<node {self.serial}>"
 
     @property
     def size(self) -> int:
@@ -112,19 +118,45 @@ def ancestry(
     return sorted(found, key=lambda node: node.serial)
 
 
+def fixed_parts(outputs: Iterable[Node], changing: Collection[Any]) -> list[Node]:
+    """The costly nodes under `outputs` that need no update when only the inputs `changing` do."""
+    waiting = [
+        arg
+        for node in ancestry(outputs)
+        if not node.inputs.isdisjoint(changing)
+        for arg in node.args
+        if arg.inputs.isdisjoint(changing)
+    ]
+    found = set()
+    while waiting:
+        node = waiting.pop()
+        if node.run is None or node in found:
+            continue
+        sources = [source for arg in node.args for source in arg.args or [arg]]
+        if node.summands and node.size > max(source.size for source in sources):
+            waiting += sources  # A broadcast is cheaper to repeat than to store.
+        elif sum(part.size for part in ancestry([node])) > _CHEAP:
+            found.add(node)
+    return sorted(found, key=lambda node: node.serial)
+
+
 class Program:
-    """Computes some nodes from the inputs, and runs nothing that they do not need."""
+    """Computes some nodes from the inputs, and runs nothing that they do not need.
+
+    A node's array may itself be among the inputs, under the node's `key`.
+    """
 
     def __init__(self, outputs: Sequence[Node]) -> None:
         self._outputs = outputs
-        self._nodes = ancestry(outputs)
-        self.work = max((node.size for node in self._nodes), default=1)
+        self.work = max((node.size for node in ancestry(outputs)), default=1)
         """The size of the largest array on the way, as a measure of the cost."""
 
     def __call__(self, inputs: Mapping[Any, Array]) -> list[Array]:
         arrays: dict[Node, Any] = {}
-        for node in self._nodes:
-            if node.run is not None:
+        for node in ancestry(self._outputs, lambda node: () if node.key in inputs else node.args):
+            if node.key in inputs:
+                arrays[node] = inputs[node.key]
+            elif node.run is not None:
                 arrays[node] = node.run(*(arrays[arg] for arg in node.args))
             else:
                 arrays[node] = inputs[node.value] if node.inputs else node.value

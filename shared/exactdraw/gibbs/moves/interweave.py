@@ -54,7 +54,8 @@ class Interweave(Move):
         super().__init__(model, task, num_warmup)
         self.parameters = Block(model, task.sites)
         self.effects = {name: Block(model, [name]) for name in task.options}
-        self.terms = Block(model, [*task.sites, *task.options]).terms
+        self.changes = (*task.sites, *task.options)
+        self.terms = Block(model, self.changes).terms
         self.size = self.parameters.size
         compile = model.host.compile
         self._slicer = Slicer(model, self._density_on_ellipse)
@@ -140,7 +141,7 @@ class Interweave(Move):
         """The values at the new point, or the old ones if the change of variables overflowed."""
         xp = self.xp
         moved, log_jacobian = self._transport(values, *coordinates)
-        names = [*self.parameters.names, *self.effects]
+        names = self.changes
         finite = xp.isfinite(sum((xp.sum(moved[name]) for name in names), log_jacobian))
         return {**values, **{name: xp.where(finite, moved[name], values[name]) for name in names}}
 
