@@ -18,7 +18,7 @@ from exactdraw.gibbs.moves.slicing import LaneSlicer
 from exactdraw.gibbs.sweep import Clock
 
 _FITS_PER_COEFFICIENT = 12
-_SLICE_WIDTH = 8
+_SLICE_WIDTH = 12
 
 
 class Tuning(NamedTuple):
