@@ -20,7 +20,9 @@ MODULES = [
     for package in ("exactdraw", "exactdraw_numpyro", "exactdraw_pyro")
     for found in pkgutil.walk_packages(import_module(package).__path__, f"{package}.")
 ]
-DOCTESTS = [test for module in MODULES for test in doctest.DocTestFinder().find(module) if test.examples]
+DOCTESTS = [
+    test for module in MODULES for test in doctest.DocTestFinder().find(module) if test.examples
+]
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +30,9 @@ def default_precision():
     NumPyro("float32"), Pyro("float32")
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
+)
 def test_page_runs(page):
     namespace = {}
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.S):

@@ -1,11 +1,39 @@
 """Exact draws for Pyro."""
 
-# ruff: noqa: E402, F403
+# ruff: noqa: E402
 from exactdraw.extras import require
 
 require("pyro", extra="pyro")
 
-from exactdraw_pyro.api_counts import *
-from exactdraw_pyro.api_envelope import *
-from exactdraw_pyro.api_gibbs import *
-from exactdraw_pyro.api_rejection import *
+from exactdraw_pyro import constraints
+from exactdraw_pyro.distributions.log_concave import LogConcave
+from exactdraw_pyro.distributions.poisson_binomial import PoissonBinomial
+from exactdraw_pyro.distributions.truncated_bernoulli import NonZeroBernoulli, TruncatedBernoulli
+from exactdraw_pyro.groups import pad_groups
+from exactdraw_pyro.infer.gibbs import CustomGibbs, Gibbs
+from exactdraw_pyro.infer.kernels import ARS, AutoGibbs, SubsetGibbs
+from exactdraw_pyro.infer.rejection import Rejection
+from exactdraw_pyro.infer.reports import explain, to_arviz
+from exactdraw_pyro.multivariate import learn_proposal, rejection
+from exactdraw_pyro.univariate import arms, ars
+
+__all__ = [
+    "ARS",
+    "AutoGibbs",
+    "CustomGibbs",
+    "Gibbs",
+    "LogConcave",
+    "NonZeroBernoulli",
+    "PoissonBinomial",
+    "Rejection",
+    "SubsetGibbs",
+    "TruncatedBernoulli",
+    "arms",
+    "ars",
+    "constraints",
+    "explain",
+    "learn_proposal",
+    "pad_groups",
+    "rejection",
+    "to_arviz",
+]
