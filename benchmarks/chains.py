@@ -34,7 +34,7 @@ def chain_rate(host, kernel, *args, draws, warmup=WARMUP):
 
 
 def _run_numpyro(host, kernel, args, draws, warmup):
-    """`MCMC.run` compiles anew at each call, so its loop is compiled here, apart from the timing."""
+    """`MCMC.run` compiles anew at each call, so its loop is compiled here, before the timing."""
 
     def step(state, _):
         state = kernel.sample(state, args, {})

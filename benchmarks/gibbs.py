@@ -16,10 +16,10 @@ JAGS_RANDOM_EFFECTS = """model {
   for (j in 1:length(y)) { theta[j] ~ dnorm(mu, 1 / sigma^2); y[j] ~ dpois(exp(theta[j])) }
 }"""
 JAGS_SELECTION = """model {
-  for (j in 1:100) { gamma[j] ~ dbern(0.05); beta[j] ~ dnorm(0, 1); effect[j] <- gamma[j] * beta[j] }
+  for (j in 1:100) { gamma[j] ~ dbern(0.05); beta[j] ~ dnorm(0, 1) }
   allowed ~ dbern(step(5 - sum(gamma)))
   sigma ~ dnorm(0, 1 / 4) T(0, )
-  mean <- X %*% effect
+  mean <- X %*% (gamma * beta)
   for (i in 1:length(y)) { y[i] ~ dnorm(mean[i], 1 / sigma^2) }
 }"""
 

@@ -5,7 +5,7 @@ import math
 import matplotlib.pyplot as plt
 import numpy as np
 
-from exactdraw.plot._rejection import rejection as plot_rejection
+from exactdraw import plot
 from examples.common import compare, run
 
 
@@ -31,7 +31,7 @@ def main(host, quick):
         compare(
             f"{name}: log evidence", draws.log_evidence, 0.0, 4 * float(draws.log_evidence_error)
         )
-        plot_rejection(draws, ax)
+        plot.rejection(draws, ax)
         ax.set_title(f"{name}: {ax.get_title()}")
     return figure
 

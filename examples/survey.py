@@ -3,7 +3,7 @@
 import matplotlib.pyplot as plt
 import numpy as np
 
-from exactdraw.plot._inclusion import inclusion
+from exactdraw.plot import inclusion
 from examples.common import compare, reference, run, table
 
 

@@ -3,7 +3,7 @@
 # ruff: noqa: E402
 from exactdraw.extras import require
 
-require("flowjax", extra="flows")
+require("flowjax", extra="flows-numpyro")
 
 from collections.abc import Callable
 from typing import Any

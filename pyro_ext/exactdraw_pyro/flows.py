@@ -3,7 +3,7 @@
 # ruff: noqa: E402
 from exactdraw.extras import require
 
-require("zuko", extra="flows")
+require("zuko", extra="flows-pyro")
 
 import functools
 from typing import Any

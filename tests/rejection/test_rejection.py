@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks import shapes
-from exactdraw.plot._rejection import rejection as plot_rejection
+from exactdraw import plot
 from exactdraw.rejection import run
 
 N = 5000
@@ -155,7 +155,7 @@ def test_bad_input(host, make, options, message):
 
 def test_picture_holds_the_draws(host):
     draws = draw(host, normal, gaussian(host))
-    ax = plot_rejection(draws)
+    ax = plot.rejection(draws)
     assert [text.get_text() for text in ax.get_legend().texts] == ["proposal", "accepted", "target"]
     np.testing.assert_array_equal(ax.collections[1].get_offsets(), host.numpy(draws.samples)[:2000])
     ax.clear()

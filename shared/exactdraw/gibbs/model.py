@@ -142,7 +142,8 @@ class Model:
         """A site's value from its unconstrained one, and the log Jacobian."""
         if self.sites[name].kind is Kind.REAL:
             return free, self.zeros(*free.shape)
-        inputs = {**values, ("free", name): free}
+        inputs: dict[Any, Array] = {("free", name): free}
+        inputs |= values
         value, log_jacobian = self.get(inputs, ("constrained", name), ("log_jacobian", name))
         return value, log_jacobian
 

@@ -145,7 +145,7 @@ def _coin_tasks(model: Model, names: Sequence[str]) -> list[Task]:
 
 
 def _is_long_field(model: Model, lanes: Lanes, name: str) -> bool:
-    """Whether free coins in long rows touch only their neighbours, so that many can move at once."""
+    """Whether free coins in long rows touch only their neighbours, so many can move at once."""
     free = model.sites[name].kind is Kind.COINS
     return free and not lanes.independent and min(lanes.count, lanes.shape[-1]) >= _LONG_FIELD
 
