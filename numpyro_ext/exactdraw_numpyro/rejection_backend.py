@@ -2,32 +2,19 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 import jax
-import numpy as np
-from jax.extend import core
 from jax.tree_util import Partial
 
 from exactdraw.backend import Array, Key, Shape
 from exactdraw.rejection.trials import ROWS_AT_ONCE
 from exactdraw_numpyro.backend import JAX as JAX_BASICS
 from exactdraw_numpyro.backend import JaxBackend
-
-
-@dataclass(frozen=True)
-class _Program:
-    """A traced function that equals any other with the same code, as a key for `jit`."""
-
-    code: tuple[Any, ...]
-    jaxpr: Any = field(compare=False)
-
-    def __call__(self, constants: list[Array], x: Any) -> Array:
-        return jax.core.eval_jaxpr(self.jaxpr, constants, x)[0]
+from exactdraw_numpyro.staging import stage
 
 
 class JaxRejectionBackend(JaxBackend):
@@ -41,11 +28,7 @@ class JaxRejectionBackend(JaxBackend):
     overwrite = staticmethod(jax.jit(JAX_BASICS.put, donate_argnums=0))
 
     def stage(self, fn: Callable[[Any], Array], example: Any) -> Callable[[Any], Array]:
-        # Traced afresh, as JAX would otherwise remember the data that `fn` saw last time. Its
-        # arrays become arguments, so neither a new lambda nor new data compiles anything again.
-        traced = jax.make_jaxpr(lambda x: fn(x))(example)
-        code = (str(traced.jaxpr), *_unprinted(traced.jaxpr))
-        return Partial(_Program(code, traced.jaxpr), jax.lax.stop_gradient(traced.consts))
+        return jax.lax.stop_gradient(stage(fn, example))
 
     def stage_rows(
         self, fn: Callable[[Array], Array], point: Array, *, broadcasts: bool
@@ -63,15 +46,6 @@ class JaxRejectionBackend(JaxBackend):
 
     def flow_from_base(self, weights: Array, images: Array) -> Array:
         return _flows().from_base(weights, images)
-
-
-def _unprinted(jaxpr: Any) -> Iterator[Any]:
-    """What the text of a jaxpr rounds or omits: its literals, and the arrays of jitted helpers."""
-    for eqn in jaxpr.eqns:
-        yield from (np.asarray(x.val).tobytes() for x in eqn.invars if isinstance(x, core.Literal))
-        yield from map(id, getattr(eqn.params.get("jaxpr"), "consts", ()))
-        for inner in core.jaxprs_in_params(eqn.params):
-            yield from _unprinted(inner)
 
 
 def _map_rows(fn: Callable[[Array], Array], points: Array) -> Array:

@@ -179,7 +179,7 @@ def _interweaving(model: Model, shared: Sequence[str], effects: Sequence[str]) -
 
 
 def _nuts_reasons(model: Model, names: Sequence[str]) -> Iterable[str]:
-    yield "no large plate of independent elements, so gradients move these sites best together"
+    yield "gradients move the remaining continuous sites best as one block"
     for name in names:
         if model.sites[name].kind is Kind.JOINT:
             yield f"{name} has a joint constraint"
