@@ -26,14 +26,14 @@ def signature(obj):
 
 def markdown(docstring):
     def example(match):
-        return f"```pycon\n{textwrap.dedent(match[1]).strip()}\n```\n\n"
+        return f"```pycon\n{textwrap.dedent(match[1]).strip()}\n```\n"
 
     def listing(match):
         items = re.sub(r"\n\s+", " ", textwrap.dedent(match[2]).strip()).splitlines()
         bullets = (re.sub(r"^([^:]+): ", r"- `\1`: ", item) for item in items)
         return f"{match[1]}:\n\n" + "\n".join(bullets) + "\n"
 
-    text = re.sub(r"^Examples?:\n((?: {4}.*\n|\n)+)", example, docstring + "\n", flags=re.M)
+    text = re.sub(r"^(?:Examples?:\n+)?( *>>>.*\n(?:.+\n)*)", example, docstring + "\n", flags=re.M)
     text = re.sub(r"^(Args|Attributes|Returns):\n((?: {4}.*\n)+)", listing, text, flags=re.M)
     return text.strip()
 

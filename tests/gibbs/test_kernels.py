@@ -182,7 +182,10 @@ def test_pyro_keeps_integer_dtypes_and_runs_python_branches(pyro_host):
         x = h.sample("x", h.dist.Normal(0.0, 1.0))
         h.sample("y", h.dist.Normal(x + 1 if kind else -x, 1.0), obs=h.array(1.0))
 
-    found = draws(h, h.ed.AutoGibbs(model), warmup=20, samples=250)
+    mcmc = h.mcmc(h.ed.AutoGibbs(model), warmup=20, samples=250)
+    mcmc.summary()
+    assert mcmc.diagnostics()["kind"]["n_eff"] > 50
+    found = {name: h.numpy(x) for name, x in pickle.loads(pickle.dumps(mcmc.get_samples())).items()}
     assert found["kind"].dtype == np.int64
     on = 1 / (1 + np.exp(-0.25))
     assert_mean(found["kind"], on, most_error=0.05)
@@ -240,6 +243,12 @@ def noisy(h):
 def test_refusals_name_the_site(host, model, kernel, start, message):
     with pytest.raises(ValueError, match=message):
         one_sweep(host, getattr(host.ed, kernel)(partial(model, host)), start)
+
+
+def test_a_traced_run_without_a_starting_point_gives_no_plausible_draw(numpyro_host):
+    kernel = numpyro_host.ed.AutoGibbs(partial(impossible, numpyro_host))
+    state = jax.jit(lambda key: kernel.sample(kernel.init(key, 0)))(numpyro_host.key())
+    assert state.z["x"] == -1
 
 
 def test_pyro_refuses_randomness_outside_sample_statements(pyro_host):

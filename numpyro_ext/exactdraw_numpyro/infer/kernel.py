@@ -37,11 +37,13 @@ class State(NamedTuple):
     tuning: tuple[Any, ...]
     by_move: tuple[Statistics, ...]
     rng_key: Key
+    started: Array
+    """False if no valid starting point was found where raising is impossible."""
     schedule: Schedule
 
 
 # Vectorised chains share one step counter, so that they skip the work of warm-up together.
-_CHAIN_AXES = State(0, 0, 0, None, 0, 0, 0, None)  # type: ignore[arg-type]
+_CHAIN_AXES = State(0, 0, 0, None, 0, 0, 0, 0, None)  # type: ignore[arg-type]
 
 
 def read_model(model: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Model, Values]:
@@ -88,7 +90,8 @@ class Kernel(MCMCKernel):
         def begin(key: Key, given: Values) -> tuple[State, dict[str, Array]]:
             key, search_key, init_key = jax.random.split(key, 3)
             values = start.search(model, search_key, start.check_given(model, given), fixed)
-            state = _state(sweep.init(init_key, values), names, jnp.array(0), key, schedule)
+            chain, started = sweep.init(init_key, values), start.is_valid(model, values)
+            state = _state(chain, names, jnp.array(0), key, started, schedule)
             return state, start.faults(model, values)
 
         if not is_prng_key(rng_key):
@@ -105,7 +108,7 @@ class Kernel(MCMCKernel):
             key, step_key = jax.random.split(state.rng_key)
             values = start.check_given(model, {**siblings, **state.z})
             chain = sweep.step(step_key, Chain(values, state.tuning, state.by_move), state.i)
-            return _state(chain, list(state.z), state.i + 1, key, state.schedule)
+            return _state(chain, list(state.z), state.i + 1, key, state.started, state.schedule)
 
         if is_prng_key(state.rng_key):
             return advance(state)
@@ -130,10 +133,18 @@ class Kernel(MCMCKernel):
         return kernel
 
 
-def _state(chain: Chain, names: Sequence[str], i: Array, key: Key, schedule: Schedule) -> State:
+def _state(
+    chain: Chain, names: Sequence[str], i: Array, key: Key, started: Array, schedule: Schedule
+) -> State:
     diverging, stats = report(schedule.plan, chain.statistics)
-    z = {name: chain.values[name] for name in names}
-    return State(z, jnp.asarray(diverging), stats, i, chain.tuning, chain.statistics, key, schedule)
+    z = {name: jnp.where(started, chain.values[name], _blank(chain.values[name])) for name in names}
+    return State(
+        z, jnp.asarray(diverging), stats, i, chain.tuning, chain.statistics, key, started, schedule
+    )
+
+
+def _blank(like: Array) -> float:
+    return jnp.nan if jnp.issubdtype(like.dtype, jnp.floating) else -1
 
 
 def _check_block(model: Model, names: Sequence[str]) -> None:

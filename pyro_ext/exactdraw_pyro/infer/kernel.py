@@ -6,25 +6,12 @@ from typing import Any
 import torch
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
-from exactdraw.backend import Array
 from exactdraw.gibbs import start
 from exactdraw.gibbs.model import Model, Values
 from exactdraw.gibbs.planner import Plan
 from exactdraw.gibbs.sweep import Statistics, Sweep, report
+from exactdraw_pyro.infer.dtypes import Restore
 from exactdraw_pyro.infer.host import PyroHost
-
-
-class _Restore:
-    """`MCMC` joins all sites in one tensor and then calls `inv`, which gives back their dtypes."""
-
-    def __init__(self, dtype: torch.dtype) -> None:
-        self._dtype = dtype
-
-    def __call__(self, value: Array) -> Array:
-        return value
-
-    def inv(self, value: Array) -> Array:
-        return value.to(self._dtype)
 
 
 class Kernel(MCMCKernel):
@@ -34,7 +21,7 @@ class Kernel(MCMCKernel):
         if not callable(model):
             raise ValueError(f"model must be a function with `sample` statements, not {model!r}.")
         self.model = model
-        self.transforms: dict[str, _Restore] | None = None
+        self.transforms: dict[str, Restore] | None = None
         self.cleanup()
 
     def plan(self, model: Model, names: Sequence[str]) -> Plan:
@@ -72,7 +59,7 @@ class Kernel(MCMCKernel):
             self._chain = self._sweep.init(None, values)
             self._initial = {**values, **model.derived(values)}
         self._derived = model.host.compile(model.derived) if model.deterministic else lambda _: {}
-        self.transforms = {name: _Restore(x.dtype) for name, x in self._initial.items()}
+        self.transforms = {name: Restore(x.dtype) for name, x in self._initial.items()}
         self._steps = 0
         self._history: list[tuple[Statistics, ...]] = []
 
