@@ -27,34 +27,35 @@ def smallest_ess(samples):
     return min(float(ess[name].min()) for name in samples)
 
 
-def chain_rate(host, kernel, *args, draws, warmup=WARMUP):
+def chain_rate(host, kernel, *args, draws, warmup=WARMUP, start=None):
     run = _run_numpyro if host.name == "numpyro" else _run_pyro
-    samples, seconds, compilation = run(host, kernel, args, draws, warmup)
+    samples, seconds, compilation = run(host, kernel, args, draws, warmup, start)
     return Rate(smallest_ess(samples) / seconds, compilation)
 
 
-def _run_numpyro(host, kernel, args, draws, warmup):
+def _run_numpyro(host, kernel, args, draws, warmup, start):
     """`MCMC.run` compiles anew at each call, so its loop is compiled here, before the timing."""
 
     def step(state, _):
         state = kernel.sample(state, args, {})
         return state, kernel.postprocess_fn(args, {})(getattr(state, kernel.sample_field))
 
-    start = time.perf_counter()
-    state = kernel.init(host.key(), warmup, None, args, {})
+    began = time.perf_counter()
+    state = kernel.init(host.key(), warmup, start, args, {})
     run = jax.jit(lambda s: jax.lax.scan(step, s, length=draws)).lower(state).compile()
-    compilation = time.perf_counter() - start
+    compilation = time.perf_counter() - began
     for _ in range(-(-warmup // draws)):
         state, _ = jax.block_until_ready(run(state))
     return run(state)[1], min(once(lambda: run(state)) for _ in range(2)), compilation
 
 
-def _run_pyro(host, kernel, args, draws, warmup):
+def _run_pyro(host, kernel, args, draws, warmup, start):
     ticks = [time.perf_counter()]
     mcmc = host.ppl.infer.MCMC(
         kernel,
         draws,
         warmup,
+        initial_params=start,
         disable_progbar=True,
         hook_fn=lambda *_: ticks.append(time.perf_counter()),
     )

@@ -109,7 +109,8 @@ def g3():
         model, data = partial(selection, host), (host.array(X), host.array(y))
         if host.name == "numpyro":
             stock = DiscreteHMCGibbs(host.NUTS(partial(model, with_factor=True)))
-            peer = "DiscreteHMCGibbs", chain_rate(host, stock, *data, draws=2000), 10
+            none = {"gamma": np.zeros(100, int)}
+            peer = "DiscreteHMCGibbs", chain_rate(host, stock, *data, draws=2000, start=none), 10
         else:
             known, inits = {"X": X, "y": y, "allowed": 1}, {"gamma": np.zeros(100), "sigma": 1}
             peer = (

@@ -9,7 +9,12 @@ import functools
 from typing import Any
 
 import torch
+
+# Importing zuko switches off the validation of every distribution in the process.
+_validating = torch.distributions.Distribution._validate_args
 from zuko.flows import MaskedAutoregressiveTransform
+
+torch.distributions.Distribution.set_default_validate_args(_validating)
 
 from exactdraw.backend import Array
 from exactdraw.rejection.learned import FLOW_LAYERS, FLOW_WIDTH

@@ -71,7 +71,7 @@ def test_modes_and_tails_get_their_weights(host):
         modes = xp.logaddexp(-0.5 * (x[0] + 3) ** 2 + np.log(0.3 / 0.7), -0.5 * (x[0] - 3) ** 2)
         h.factor("shape", xp.sum(modes) - 2 * xp.sum(xp.log1p(x[1] ** 2 / 3)))
 
-    x = draws(h, h.ed.ARS(model), warmup=100, samples=100)["x"]
+    x = draws(h, h.ed.ARS(model), warmup=100, samples=200)["x"]
     assert_law(x[::20, 0], lambda v: 0.3 * special.ndtr(v + 3) + 0.7 * special.ndtr(v - 3))
     assert np.mean(np.diff(x[:, 0] > 0, axis=0)) > 0.1
     assert_law(x[::5, 1], stats.t(3).cdf)

@@ -9,6 +9,7 @@ from exactdraw.gibbs.moves.ars import Ars
 from exactdraw.gibbs.moves.coordinates import Coordinates
 from exactdraw.gibbs.moves.discrete import Discrete, choices
 from exactdraw.gibbs.moves.interweave import Interweave
+from exactdraw.gibbs.moves.reflection import ArsWithReflection
 from exactdraw.gibbs.moves.subset import Subset, likelihood_lanes
 from exactdraw.gibbs.sites import BINARY, CONTINUOUS, SCALAR, Kind
 from exactdraw.gibbs.sweep import Move, Task
@@ -19,10 +20,11 @@ Plan = tuple[Task, ...]
 _FEW = 4
 _MAX_INTERWOVEN = 32
 _LONG_FIELD = 16
+_LARGE_PLATE = 300
 # `AutoGibbs` stops proposing once all but this share of a plate has moved.
 _MAY_SIT_OUT = 0.15
 # Interweaving does the work for shared parameters; their own update is a safety net.
-_SAFETY_PERIOD = 16
+_SAFETY_PERIOD = 32
 
 
 def plan_ars(model: Model, names: Sequence[str]) -> Plan:
@@ -107,7 +109,9 @@ def _turns(lanes: Lanes, units: str = "elements") -> str:
 
 
 def _ars(model: Model, name: str, may_sit_out: float) -> Task:
-    return Task(Ars, (name,), _turns(Lanes(model, [name])), may_sit_out)
+    lanes = Lanes(model, [name])
+    is_large = may_sit_out and lanes.independent and lanes.count >= _LARGE_PLATE
+    return Task(ArsWithReflection if is_large else Ars, (name,), _turns(lanes), may_sit_out)
 
 
 def _discrete(model: Model, name: str) -> Task:

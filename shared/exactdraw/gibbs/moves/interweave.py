@@ -184,9 +184,17 @@ class Interweave(Move):
         covariance = blend(model, tuning.covariance, error[:, None] * error, rate)
         ridge = 1 + self.model.identity(self.size) * math.sqrt(xp.finfo(error.dtype).eps)
         root = xp.linalg.cholesky(covariance * ridge)
-        return Tuning(
-            blend(model, tuning.mean, point, rate), covariance, root, xp.linalg.inv(root), fits
-        )
+        # What was learned for a unit of the old whitened parameters, in units of the new ones.
+        carry = (tuning.inverse_root @ root).mT
+        fits = {
+            name: fit._replace(
+                shift=blend(model, fit.shift, carry @ fit.shift, 1.0),
+                stretch=blend(model, fit.stretch, carry @ fit.stretch, 1.0),
+            )
+            for name, fit in fits.items()
+        }
+        mean = blend(model, tuning.mean, point, rate)
+        return Tuning(mean, covariance, root, xp.linalg.inv(root), fits)
 
     def _fit_likelihood(self, values: Values, name: str, fit: Fit, rate: Array) -> Fit:
         """Match the slope of the conditional at one standard deviation on either side."""

@@ -1,0 +1,85 @@
+"""A shortcut for large plates whose conditionals stay close to one normal density each.
+
+Such a plate needs no fresh hull in every sweep. An element that stands at z, in the units of the
+normal that warm-up fitted, proposes r z + sqrt(1 - r^2) e for a standard normal e. That keeps the
+normal invariant, so the Metropolis ratio holds only the misfit. With r < 0 the proposal leans to
+the other side of the mean, which makes up for the rejections.
+"""
+
+import math
+from typing import NamedTuple
+
+from exactdraw.backend import Array, Key
+from exactdraw.gibbs.conditional import Given
+from exactdraw.gibbs.lanes import valid
+from exactdraw.gibbs.model import Model, Values
+from exactdraw.gibbs.moves import ars
+from exactdraw.gibbs.moves.adaptation import blend, learning_rate
+from exactdraw.gibbs.sweep import Clock, Statistics, Task
+
+_CORRELATION = -0.5
+_LEAST_ACCEPTANCE = 0.8
+# A hull is still built this often, for the elements and tails that the normal fits badly.
+_HULL_PERIOD = 4
+
+
+class Tuning(NamedTuple):
+    hull: ars.Tuning
+    acceptance: Array
+
+
+class ArsWithReflection(ars.Ars):
+    """ARS, which gives most sweeps to the shortcut if warm-up saw it accepted often enough."""
+
+    def __init__(self, model: Model, task: Task, num_warmup: int) -> None:
+        super().__init__(model, task, num_warmup)
+        self._reflect = model.host.compile(self._reflect_lanes)
+
+    def init(self, key: Key, values: Values) -> Tuning:  # type: ignore[override]
+        return Tuning(super().init(key, values), self.model.like)
+
+    def step(  # type: ignore[override]
+        self, key: Key, values: Values, tuning: Tuning, clock: Clock
+    ) -> tuple[Values, Tuning, Statistics]:
+        be, model, (hull_key, key), by_hull = self.be, self.model, self.be.split(key), super().step
+        fits = (tuning.acceptance > _LEAST_ACCEPTANCE) & self.lanes.independent
+        shortcut = fits & ~clock.warming & (clock.step % _HULL_PERIOD != 0)
+        drawn, hull, statistics = be.cond(
+            shortcut,
+            lambda: (values, tuning.hull, {"accept_rate": model.like}),
+            lambda: by_hull(hull_key, values, tuning.hull, clock),
+        )
+        if not self.lanes.independent:
+            return drawn, tuning._replace(hull=hull), statistics
+        drawn, accepted = be.cond(
+            shortcut | clock.warming,
+            lambda: self._reflect(key, drawn, hull.centre, hull.scale),
+            lambda: (drawn, statistics["accept_rate"]),
+        )
+        acceptance = be.cond(
+            clock.warming,
+            lambda: blend(model, tuning.acceptance, accepted, learning_rate(model, clock)),
+            lambda: tuning.acceptance,
+        )
+        return drawn, Tuning(hull, acceptance), {"accept_rate": accepted}
+
+    def _reflect_lanes(
+        self, key: Key, values: Values, centre: Array, scale: Array
+    ) -> tuple[Values, Array]:
+        be, xp, conditional, given = self.be, self.xp, self.conditional, Given(values, None)
+        noise_key, test_key = be.split(key)
+        centre, scale, now = (
+            self.lanes.take(centre, None),
+            self.lanes.take(scale, None),
+            conditional.current(given),
+        )
+        old = (now - centre) / scale
+        new = _CORRELATION * old + math.sqrt(1 - _CORRELATION**2) * be.normal(
+            noise_key, now.shape, now
+        )
+        point = centre + scale * new
+        gain = valid(xp, conditional.log_density(given, point)) - conditional.log_density(
+            given, now
+        )
+        accepted = be.uniform(test_key, now.shape, now) < xp.exp(gain + (new**2 - old**2) / 2)
+        return conditional.moved(given, point, accepted), xp.mean(xp.astype(accepted, now.dtype))
