@@ -36,7 +36,7 @@ def main(host, quick):
     # AutoGibbs is Gibbs([(ARS(epil), ["u", "e"]), (NUTS(epil), None)]), with interweaving added.
     kernel = host.ed.AutoGibbs(epil)
     print(host.ed.explain(kernel, *data))
-    warmup, samples = (500, 4000) if host.name == "numpyro" else (60, 60) if quick else (250, 400)
+    warmup, samples = (500, 4000) if host.name == "numpyro" else (200, 250 if quick else 600)
     draws = host.mcmc(
         kernel, *data, warmup=warmup, samples=samples, progress=not quick
     ).get_samples()

@@ -4,6 +4,8 @@ import os
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["MPLBACKEND"] = "Agg"
+# Most of the time goes into compiling, which the older of XLA's two emitters does a third faster.
+os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
 
 import pytest
 from hypothesis import HealthCheck, settings

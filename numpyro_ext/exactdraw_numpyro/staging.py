@@ -29,8 +29,11 @@ class Staged:
     program: _Program = field(metadata={"static": True})
 
     def __call__(self, *args: Any) -> Array:
+        return self.outputs(*args)[0]
+
+    def outputs(self, *args: Any) -> list[Array]:
         run = core.jaxpr_as_fun(core.ClosedJaxpr(self.program.jaxpr, []))
-        return run(*self.constants, *jax.tree.leaves(args))[0]
+        return run(*self.constants, *jax.tree.leaves(args))
 
 
 def stage(fn: Callable[..., Array], *examples: Any) -> Staged:

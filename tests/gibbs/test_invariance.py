@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tests.gibbs.support import Driver
+from tests.gibbs.support import Driver, assert_law
 
 WARMUP = 30
 
@@ -54,6 +54,11 @@ def random_walk(h):
     h.sample("y", h.dist.Cauchy(steps[1:] - steps[:-1], 0.5).to_event(1))
 
 
+def large_plate(h):
+    with h.plate("effects", 300):
+        h.sample("y", h.dist.Normal(h.xp.tanh(h.sample("theta", h.dist.Gamma(12.0, 12.0))), 3.0))
+
+
 CASES = [
     (hierarchy, "AutoGibbs", {"ARS", "slice", "interweaving"}),
     (selection, "SubsetGibbs", {"SubsetGibbs"}),
@@ -96,6 +101,23 @@ def test_a_sweep_keeps_the_posterior(host, model, kernel, labels):
     assert np.all(np.abs(change.mean(axis=0)) <= stats.norm.isf(1e-4 / len(error)) * error)
     for name in set(before) - {"y"}:
         assert np.mean(after[name] != before[name]) > 0.05
+
+
+def test_the_shortcut_for_large_plates_keeps_the_posterior(host):
+    driver = Driver(host, host.ed.AutoGibbs(partial(large_plate, host)), WARMUP)
+    starts = driver.prior(200)
+
+    def sweeps(key, starts):
+        tuning = driver.run(key, {n: x[0] for n, x in starts.items()}, None, 0, WARMUP)[0].tuning
+        return tuning[0].acceptance, tuning
+
+    acceptance, tuning = host.jit(sweeps)(host.draw(lambda key=None: key), starts)
+    assert acceptance > 0.8
+    after = driver.each(
+        lambda key, _, x: (None, driver.run(key, x, tuning, 33, 3)[0].values), None, starts
+    )
+    assert_law(after["theta"], stats.gamma(12, scale=1 / 12).cdf)
+    assert np.corrcoef(after["theta"].ravel(), host.numpy(starts["theta"]).ravel())[0, 1] < 0.3
 
 
 @pytest.mark.parametrize("model", [hierarchy, selection])

@@ -76,3 +76,10 @@ def test_bad_input(host, log_density, options, message):
 def test_improper_target_is_refused(numpyro_host):
     with pytest.raises(ValueError, match="No proposal could be fitted"):
         learn(numpyro_host, lambda x: -(x[0] ** 2))
+
+
+def test_loading_the_flows_leaves_validation_on(pyro_host):
+    import exactdraw_pyro.flows  # noqa: F401
+
+    with pytest.raises(ValueError, match="scale"):
+        pyro_host.dist.Normal(0.0, -1.0)

@@ -15,6 +15,8 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from exactdraw.backend import Array
 from exactdraw.tracing import graph
 from exactdraw.tracing.graph import Axes, Moved, Node
+from exactdraw_numpyro.backend import JAX
+from exactdraw_numpyro.staging import Staged, stage
 
 _EMPTY = jax.make_jaxpr(lambda: ())().jaxpr
 _ELEMENTWISE = frozenset(
@@ -26,7 +28,7 @@ _ELEMENTWISE = frozenset(
 )
 # For operations that only move data: how many leading operands are data, the rest being indices.
 _MOVES = {
-    **dict.fromkeys(["broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "tile"], 1),
+    **dict.fromkeys(["reshape", "transpose", "rev", "tile"], 1),
     **dict.fromkeys(["slice", "dynamic_slice", "gather", "split", "unstack"], 1),
     **dict.fromkeys(["pad", "dynamic_update_slice"], 2),
     **dict.fromkeys(["concatenate", "stack"]),
@@ -51,10 +53,33 @@ def trace(
 
     jaxpr = jax.make_jaxpr(flat)(*inputs.values())
     nodes = [graph.input_node(key, x.shape) for key, x in inputs.items()]
-    return dict(zip(keys, _inline(jaxpr, nodes, None), strict=True))
+    made: list[Node] = []
+    outputs = _inline(jaxpr, nodes, None, made)
+    _fold([*outputs, *(arg for node in made if node.inputs for arg in node.args)])
+    return dict(zip(keys, outputs, strict=True))
 
 
-def _inline(closed: ClosedJaxpr, args: Sequence[Node], caller: str | None) -> list[Node]:
+def _fold(nodes: Sequence[Node]) -> None:
+    """Turn those that depend on no input into constants, with one compilation for them all."""
+    groups: dict[bool, list[Node]] = {True: [], False: []}
+    for node in dict.fromkeys(node for node in nodes if node.run and not node.inputs):
+        groups[all(JAX.is_concrete(part.value) for part in graph.ancestry([node]))].append(node)
+    staged = stage(lambda: graph.Program(groups[True])({}))
+    with jax.core.eval_context():
+        values = _evaluate(staged)
+    values += graph.Program(groups[False])({})
+    for node, value in zip(groups[True] + groups[False], values, strict=True):
+        node.run, node.args, node.value = None, (), value
+
+
+@jax.jit
+def _evaluate(staged: Staged) -> list[Array]:
+    return staged.outputs()
+
+
+def _inline(
+    closed: ClosedJaxpr, args: Sequence[Node], caller: str | None, made: list[Node]
+) -> list[Node]:
     jaxpr = closed.jaxpr
     nodes = dict(zip(jaxpr.constvars, map(graph.constant, closed.consts), strict=True))
     nodes.update(zip(jaxpr.invars, args, strict=True))
@@ -63,28 +88,30 @@ def _inline(closed: ClosedJaxpr, args: Sequence[Node], caller: str | None) -> li
         return graph.constant(var.val) if isinstance(var, Literal) else nodes[var]
 
     for eqn in jaxpr.eqns:
-        nodes.update(zip(eqn.outvars, _apply(eqn, [*map(read, eqn.invars)], caller), strict=True))
+        nodes.update(
+            zip(eqn.outvars, _apply(eqn, [*map(read, eqn.invars)], caller, made), strict=True)
+        )
     return [*map(read, jaxpr.outvars)]
 
 
-def _apply(eqn: JaxprEqn, args: list[Node], caller: str | None) -> list[Node]:
+def _apply(eqn: JaxprEqn, args: list[Node], caller: str | None, made: list[Node]) -> list[Node]:
     """The results of one equation, named after the outermost jitted function that holds it."""
     primitive = eqn.primitive.name
-    if all(arg.is_constant for arg in args):
-        return [*map(graph.constant, _run_now(eqn, *(arg.value for arg in args)))]
-    if primitive in ("jit", "pjit"):
-        return _inline(eqn.params["jaxpr"], args, caller or eqn.params["name"].lstrip("_"))
+    varies = any(arg.inputs for arg in args)
+    if primitive == "jit" and varies:
+        return _inline(eqn.params["jaxpr"], args, caller or eqn.params["name"].lstrip("_"), made)
     name, shapes = caller or primitive, [getattr(var.aval, "shape", ()) for var in eqn.outvars]
     links: Sequence[Any]
     if primitive in ("custom_jvp_call", "custom_vjp_call"):
         # It runs whole, to keep its derivative, but its elements depend as those of its body do.
-        body = _inline(eqn.params["call_jaxpr"], args, caller)
+        body = _inline(eqn.params["call_jaxpr"], args, caller, made)
         links = [graph.broadcasting([node], len(node.shape)) for node in body]
     else:
         links = [_links(eqn, args, k, len(shape)) for k, shape in enumerate(shapes)]
     results = Node(name, (), partial(_run, eqn), args)
+    made.append(results)
     summands = graph.linear(_LINEAR.get(primitive), args, shapes[0]) if shapes else ()
-    fixed = _fixed_outputs(eqn, args) if primitive == "scan" else {}
+    fixed = _fixed_outputs(eqn, args) if primitive == "scan" and varies else {}
     return [
         fixed.get(k) or Node(name, shape, itemgetter(k), [results], None, links[k], summands)
         for k, shape in enumerate(shapes)
@@ -97,8 +124,8 @@ def _fixed_outputs(eqn: JaxprEqn, args: list[Node]) -> dict[int, Node]:
     for k in range(len(eqn.outvars)):
         pruned, used = dce_jaxpr(closed.jaxpr, [j == k for j in range(len(eqn.outvars))])
         needed = list(compress(args, used))
-        if all(arg.is_constant for arg in needed):
-            (fixed[k],) = _inline(ClosedJaxpr(pruned, closed.consts), needed, None)
+        if not any(arg.inputs for arg in needed):
+            (fixed[k],) = _inline(ClosedJaxpr(pruned, closed.consts), needed, None, [])
     return fixed
 
 
@@ -134,6 +161,8 @@ def _links(
         return _contraction(args, *params["dimension_numbers"])
     if name == "broadcast_in_dim":
         return [Axes(args[0], params["broadcast_dimensions"])]
+    if name == "squeeze" or (name == "reshape" and params["dimensions"] is None):
+        return [Moved(args[:1], lambda numbers: numbers.reshape(eqn.outvars[0].aval.shape))]
     if name in _MOVES:
         is_data = [k < (_MOVES[name] or len(args)) for k in range(len(args))]
     elif name == "scatter" and (params["unique_indices"] or args[1].size == 1):

@@ -232,9 +232,11 @@ class Interweave(Move):
             change = force(white + nudge) - force(white)
             change = xp.clip(xp.where(xp.isfinite(change), change, 0.0), -2.0, 2.0)
             correction = rate * nudge[:, None] * (change / (1 + z**2))
+            # Beside another site of effects, the slope in z is mostly that site's noise.
+            slope = correction * z / 2 if len(standard) == 1 else 0.0
             fit = tuning.fits[name]
             fits[name] = fit._replace(
                 shift=blend(self.model, fit.shift, fit.shift + correction, 1.0),
-                stretch=blend(self.model, fit.stretch, fit.stretch + correction * z / 2, 1.0),
+                stretch=blend(self.model, fit.stretch, fit.stretch + slope, 1.0),
             )
         return fits
