@@ -66,7 +66,7 @@ def main(host, quick):
     for k, (label, probabilities) in enumerate(found.items()):
         ax.bar(np.arange(10) + 0.27 * (k - 1), probabilities[:10], 0.27, label=label)
     ax.set(xlabel="the first ten variables", ylabel="inclusion probability", xticks=range(10))
-    ax.legend()
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
     return figure
 
 

@@ -59,5 +59,6 @@ def _unprinted(jaxpr: Any) -> Iterator[Any]:
     for eqn in jaxpr.eqns:
         yield from (np.asarray(x.val).tobytes() for x in eqn.invars if isinstance(x, core.Literal))
         yield from map(id, getattr(eqn.params.get("jaxpr"), "consts", ()))
-        for inner in core.jaxprs_in_params(eqn.params):
-            yield from _unprinted(inner)
+        for inner in jax.tree.leaves(eqn.params):
+            if isinstance(inner, core.Jaxpr | core.ClosedJaxpr):
+                yield from _unprinted(inner)

@@ -24,6 +24,7 @@ class NumPyroHost:
     biject_to = staticmethod(dist.biject_to)
     trace = staticmethod(tracing.trace)
     traceable = True
+    trials_at_once = 4
 
     def __init__(self, model: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
         self._model, self._args, self._kwargs = model, args, kwargs

@@ -56,6 +56,7 @@ class _Substitute(poutine.messenger.Messenger):
 
 class PyroHost:
     be = TORCH
+    trials_at_once = 8
     biject_to = staticmethod(torch.distributions.biject_to)
 
     def __init__(self, model: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:

@@ -30,6 +30,8 @@ class Host(Protocol):
 
     be: Any
     biject_to: Any
+    trials_at_once: int
+    """How many Metropolis trials repay making together, though most may be thrown away."""
     traceable: bool
     """False if the model needs Python to see its values, and so runs anew for each evaluation."""
 

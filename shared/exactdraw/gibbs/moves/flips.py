@@ -11,8 +11,6 @@ from exactdraw.backend import Array, Key
 from exactdraw.gibbs.lanes import valid
 from exactdraw.gibbs.model import Model
 
-_MAX_BATCH = 8
-
 
 class Rows(NamedTuple):
     """The prior of each lane's row of coins, (lanes, m), and how its trials pick coins."""
@@ -40,7 +38,7 @@ class Flips:
         self, model: Model, log_likelihood: Callable[[Any, Array], Array], work: int
     ) -> None:
         self._model, self._xp, self._log_likelihood = model, model.be.xp, log_likelihood
-        self._work, self._batch = work, min(model.batch_size(work), _MAX_BATCH)
+        self._work, self._batch = work, min(model.batch_size(work), model.host.trials_at_once)
         self._begin = model.host.compile(self._first_walk)
         self._advance = model.host.compile(self._try_batch)
 

@@ -87,4 +87,4 @@ class LaneSlicer:
 
 def random_width(model: Model, key: Key, variance: Array) -> Array:
     """A window that is now and then far wider than usual, to reach tails and other modes."""
-    return 4 * model.be.xp.sqrt(variance) / model.be.uniform(key, variance.shape, variance)
+    return 8 * model.be.xp.sqrt(variance) / model.be.uniform(key, variance.shape, variance)

@@ -14,7 +14,7 @@ from exactdraw.gibbs.sites import Kind
 from exactdraw.gibbs.sweep import Clock, Move, Statistics, Task
 
 # A sweep makes this many trials for each coin in the rarer state, and for two more.
-_TRIALS_PER_COIN = 6
+_TRIALS_PER_COIN = 3
 
 
 class Tuning(NamedTuple):
