@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from examples import random_effects
+from examples.common import reference
 from examples.hosts import HOSTS
 from tests.gibbs.support import assert_frequencies, assert_law, assert_mean, draws, one_sweep
 
@@ -84,6 +86,16 @@ def test_ars_beside_nuts(host, jit_compile):
     np.testing.assert_allclose(idata.log_likelihood["y"][0], stats.norm(found["theta"]).logpdf(Y))
     assert len(az.summary(idata, kind="stats")) == 8
     assert np.isfinite(az.loo(idata).elpd_loo)
+
+
+def test_epil_with_ars_on_the_effects_and_nuts_on_the_rest(numpyro_host):
+    """Draws from its priors overflow, and so are no place to start."""
+    h = numpyro_host
+    model, jags = partial(random_effects.model, h), reference("epil")["posterior"]
+    kernel = h.ed.Gibbs([(h.ed.ARS(model), ["u", "e"]), (h.NUTS(model), None)])
+    found = draws(h, kernel, *random_effects.load(h), warmup=1000, samples=20_000)
+    means = [jags[name]["mean"] for name in [*random_effects.COEFFICIENTS, "sigma_u", "sigma_e"]]
+    assert_mean(np.column_stack([found["a"], found["sigma"]]), means, most_error=0.06)
 
 
 def test_auto_gibbs_leaves_coupled_sites_to_nuts(host):

@@ -1,6 +1,8 @@
 """NumPyro's `Gibbs`, with the statistics of its blocks in view."""
 
-from numpyro import infer
+from typing import Any
+
+from numpyro import infer, validation_enabled
 
 
 class Gibbs(infer.Gibbs):
@@ -21,6 +23,12 @@ class Gibbs(infer.Gibbs):
         >>> [line.split()[2] for line in ed.explain(kernel).splitlines()]
         ['sampler', 'NUTS', 'ARS']
     """
+
+    def init(self, *args: Any, **kwargs: Any) -> Any:
+        # It first runs the model on draws from the prior, which under vague priors are no valid
+        # parameters. The blocks then find, and check, starting values of their own.
+        with validation_enabled(False):
+            return super().init(*args, **kwargs)
 
     @property
     def default_fields(self) -> tuple[str, ...]:

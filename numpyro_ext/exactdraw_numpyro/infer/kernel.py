@@ -84,8 +84,10 @@ class Kernel(MCMCKernel):
             _check_block(model, names)
         schedule = Schedule(self.plan(model, names), num_warmup)
         sweep = Sweep(model, schedule.plan, num_warmup)
-        # `Gibbs` fills in draws from the prior, which may be far too wild to start from.
+        # `Gibbs` fills in draws from the prior, which may be far too wild to start from. So a
+        # block's values are only hints, and must suit the moderate values that NUTS will pick.
         fixed = () if is_block else tuple(init_params or ())
+        hints = {n: x for n, x in siblings.items() if model.sites[n].kind not in CONTINUOUS}
 
         def begin(key: Key, given: Values) -> tuple[State, dict[str, Array]]:
             key, search_key, init_key = jax.random.split(key, 3)
@@ -96,7 +98,7 @@ class Kernel(MCMCKernel):
 
         if not is_prng_key(rng_key):
             begin = jax.vmap(begin, out_axes=(_CHAIN_AXES, 0))
-        state, faults = jax.jit(begin)(rng_key, {**siblings, **(init_params or {})})
+        state, faults = jax.jit(begin)(rng_key, {**hints, **(init_params or {})})
         start.require_valid(model, faults, fixed)
         return state
 

@@ -54,10 +54,11 @@ def search(model: Model, key: Key, given: Values, fixed: Collection[str]) -> Val
         for name, site_key in zip(model.sites, keys, strict=True):
             if name in fixed:
                 continue
-            redraw = tries >= (_ATTEMPTS_ON_HINTS if name in given else 0)
+            first = _ATTEMPTS_ON_HINTS if name in given else 0
+            redraw = tries >= first
             if name in plates:
                 sound = xp.isfinite(plates[name].log_density(values, None))
-                redraw = redraw & (~xp.reshape(sound, plates[name].shape) | (tries == 0))
+                redraw = redraw & (~xp.reshape(sound, plates[name].shape) | (tries == first))
             candidate = _candidate(model, site_key, values, name, radius=2 + tries / 10)
             values = {**values, name: xp.where(redraw, candidate, values[name])}
         return tries + 1, key, values, is_valid(model, values)
