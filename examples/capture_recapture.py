@@ -42,8 +42,9 @@ def main(host, quick):
     captures = host.numpy(host.predict(model, draws)["y"]).sum(-1).astype(int)
     compare("predicted all-zero histories", (captures == 0).sum(), 0, 0)
     loo = az.loo(host.ed.to_arviz(mcmc))
+    score = loo.elpd_loo if az.__version__.startswith("0.") else loo.elpd
     # Akaike's penalty of one for each parameter is the large-sample value of LOO's.
-    compare("LOO log score", loo.elpd_loo, expected["loglik"] - len(names), 4)
+    compare("LOO log score", score, expected["loglik"] - len(names), 4)
     return picture(abundance, expected["N_hat"], caught.sum(-1).astype(int), captures)
 
 

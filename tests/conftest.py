@@ -36,6 +36,12 @@ def any_host(request):
     return HOSTS[name](dtype)
 
 
+@pytest.fixture(params=HOSTS)
+def single_host(request):
+    """Each adapter, in float32."""
+    return HOSTS[request.param]("float32")
+
+
 @pytest.fixture
 def numpyro_host():
     return HOSTS["numpyro"]()

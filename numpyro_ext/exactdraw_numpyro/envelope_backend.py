@@ -12,7 +12,7 @@ from exactdraw.backend import Array, Key
 from exactdraw.envelope.target import Target
 from exactdraw_numpyro.backend import JaxBackend
 
-_ROWS_PER_BLOCK, _LANES_PER_PIECE = 16, 256
+_ROWS_PER_BLOCK, _LANES_PER_PIECE, _DRAWN_LANES_PER_PIECE = 16, 256, 8192
 
 
 class JaxEnvelopeBackend(JaxBackend):
@@ -39,15 +39,25 @@ class JaxEnvelopeBackend(JaxBackend):
         return draw(key, count)
 
     def by_lanes(self, fn: Callable[..., tuple[Array, ...]], target: Target, *arrays: Array) -> Any:
+        return self._in_pieces(lambda _, *piece: fn(*piece), _LANES_PER_PIECE, target, *arrays)
+
+    def draw_by_lanes(self, draw: Callable[[Target, Key], Any], target: Target, key: Key) -> Any:
+        def piece(first: Array, lanes: Target) -> Any:
+            return draw(lanes, key if first is None else jax.random.fold_in(key, first))
+
+        return self._in_pieces(piece, _DRAWN_LANES_PER_PIECE, target)
+
+    def _in_pieces(self, fn: Callable[..., Any], width: int, target: Target, *arrays: Array) -> Any:
+        """`fn` of the number of a piece's first lane, or None for a lone piece, and of the piece."""
         size = len(target.low)
-        if size <= 2 * _LANES_PER_PIECE:
-            return fn(target, *arrays)
+        if size <= 2 * width:
+            return fn(None, target, *arrays)
         # The last lane is repeated to fill the last piece.
-        index = jnp.arange(size + -size % _LANES_PER_PIECE).reshape(-1, _LANES_PER_PIECE)
+        index = jnp.arange(size + -size % width).reshape(-1, width)
 
         def piece(lanes: Array) -> tuple[Array, ...]:
             pick = partial(self.take, index=lanes)
-            return fn(target.map(pick), *map(pick, arrays))
+            return fn(lanes[0], target.map(pick), *map(pick, arrays))
 
         pieces = (jnp.moveaxis(x, 0, -2) for x in lax.map(piece, index))
         return tuple(x.reshape(*x.shape[:-2], -1)[..., :size] for x in pieces)

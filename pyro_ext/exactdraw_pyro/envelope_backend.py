@@ -73,6 +73,9 @@ class TorchEnvelopeBackend(TorchBackend):
         pieces = map(piece, range(0, len(target.low), _LANES))
         return tuple(self.xp.concat(parts, axis=-1) for parts in zip(*pieces, strict=True))
 
+    def draw_by_lanes(self, draw: Callable[[Target, Key], Any], target: Target, key: Key) -> Any:
+        return draw(target, key)
+
     def reserve(self, array: Array, size: int) -> Array:
         return array
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch.distributions import Distribution
 
 from exactdraw.backend import Array
@@ -10,6 +11,8 @@ from exactdraw_pyro.distributions.heavy_tailed import HeavyTailedProposal
 from exactdraw_pyro.rejection_backend import TORCH
 
 
+# Both functions climb by gradients, which inference mode would silently set to zero.
+@torch.inference_mode(False)
 def rejection(
     log_density: Callable[[Array], Array],
     proposal: Distribution,
@@ -22,7 +25,8 @@ def rejection(
 ) -> sampler.Draws:
     """Independent draws by rejection from `proposal`, under a given or a learned bound.
 
-    `log_density` takes one point. It runs under `torch.vmap`, with validation off.
+    `log_density` takes one point. It runs under `torch.vmap`. There a host distribution's
+    `log_prob` is -inf outside its support, and raises no error.
 
     >>> import torch, pyro.distributions as dist, exactdraw_pyro as ed
     >>> wide = dist.Normal(torch.zeros(2), 2.0).to_event(1)
@@ -35,6 +39,7 @@ def rejection(
     )
 
 
+@torch.inference_mode(False)
 def learn_proposal(
     log_density: Callable[[Array], Array],
     init: Array,

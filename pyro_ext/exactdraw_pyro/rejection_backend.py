@@ -6,13 +6,10 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-import pyro
-import torch
-from torch.overrides import TorchFunctionMode
-
 from exactdraw.backend import Array, Key, Shape
 from exactdraw.rejection.trials import ROWS_AT_ONCE
 from exactdraw_pyro.backend import TorchBackend
+from exactdraw_pyro.validation import leniently
 
 
 class TorchRejectionBackend(TorchBackend):
@@ -22,7 +19,7 @@ class TorchRejectionBackend(TorchBackend):
         return fn
 
     def stage(self, fn: Callable[[Any], Array], example: Any) -> Callable[[Any], Array]:
-        return functools.partial(_without_validation, fn)
+        return functools.partial(leniently, fn)
 
     def stage_rows(
         self, fn: Callable[[Array], Array], point: Array, *, broadcasts: bool
@@ -43,21 +40,6 @@ class TorchRejectionBackend(TorchBackend):
 
     def flow_from_base(self, weights: Array, images: Array) -> Array:
         return _flows().from_base(weights, images)
-
-
-class _AllValid(TorchFunctionMode):
-    """Passes the checks of distributions that hold their own flag, as `expand` makes them do."""
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        return True if func is torch._is_all_true else func(*args, **(kwargs or {}))
-
-
-def _without_validation(fn: Callable[[Any], Array], x: Any) -> Array:
-    # Validation raises for a whole batch if one point is outside a support.
-    with pyro.validation_enabled(False), _AllValid():
-        return fn(x)
 
 
 def _flows() -> ModuleType:

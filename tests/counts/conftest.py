@@ -11,12 +11,6 @@ def lean_host(request):
     return HOSTS[name](dtype)
 
 
-@pytest.fixture(params=HOSTS)
-def single_host(request):
-    """Each adapter, in float32."""
-    return HOSTS[request.param]("float32")
-
-
 @pytest.fixture(autouse=True)
 def quick_compilation():
     """These tests compile many programs and run each for a moment."""

@@ -195,6 +195,14 @@ def test_ars_under_vmap_with_a_fresh_hull_for_each_draw(numpyro_host):
     assert np.all(draws.envelope.upper(0.0)[1:] >= -(mu[1:] ** 2) / 2 - 1e-9)
 
 
+def test_the_pieces_of_a_large_batch_get_their_own_random_numbers(numpyro_host):
+    means = np.arange(20_001.0) % 2
+    law = numpyro_host.ed.LogConcave(lambda x, mean: -((x - mean) ** 2) / 2, means)
+    draws = np.asarray(law.sample(numpyro_host.key()))
+    assert len(np.unique(draws)) == len(means)
+    assert stats.kstest(draws - means, "norm").pvalue > 1e-4
+
+
 def test_a_site_in_scan_may_close_over_the_carry(numpyro_host):
     from numpyro.contrib.control_flow import scan
     from numpyro.infer.util import log_density

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from examples.hosts import HOSTS
 from tests.gibbs.support import assert_law, assert_mean, draws, one_sweep
 
 LANES = 2000
@@ -101,3 +102,33 @@ def test_coupled_elements_have_the_exact_posterior(host):
     found = draws(h, kernel, warmup=50, samples=20_000 if h.name == "numpyro" else 1000)
     assert_mean(found["theta"], weights @ np.array(means), most_error=0.04)
     assert_mean(found["s"], weights[1], most_error=0.03)
+
+
+def test_mass_closer_to_a_bound_than_the_dtype_resolves(single_host):
+    """In float32, 4 in 10 of the Gamma's draws underflow, and 1 in 10 of the Beta's round to 1."""
+    h = single_host
+
+    def model():
+        with h.plate("lanes", 500):
+            h.sample("rate", h.dist.Gamma(0.01, 1.0))
+            h.sample("share", h.dist.Beta(0.1, 0.1))
+
+    found = draws(h, h.ed.ARS(model), warmup=60, samples=50)
+    cuts = [1e-30, 1e-10, 0.5, 1 - 2**-10, 1 - 2**-16]
+    for name, law in ("rate", stats.gamma(0.01)), ("share", stats.beta(0.1, 0.1)):
+        assert_mean(found[name].reshape(-1, 1) < cuts, law.cdf(cuts), most_error=0.01)
+
+
+@pytest.mark.parametrize(("name", "size"), [("numpyro", 3), ("pyro", 8)], ids=["slices", "ARS"])
+def test_such_mass_does_not_bias_the_shape(name, size):
+    h = HOSTS[name]("float32")
+
+    def model():
+        tiny = h.sample("tiny", h.dist.Bernoulli(0.5))
+        with h.plate("lanes", size):
+            h.sample("share", h.dist.Beta(1.0, 0.08 - 0.04 * tiny))
+
+    found = draws(
+        h, h.ed.AutoGibbs(model), warmup=100, samples=20_000 if h.name == "numpyro" else 1500
+    )
+    assert_mean(found["tiny"], 0.5, most_error=0.04)

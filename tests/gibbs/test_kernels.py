@@ -62,12 +62,12 @@ SAME, PAIRED = np.array([range(6), range(6)]), np.array([range(6), [5, 4, 3, 2, 
 MU_MEAN, MU_VARIANCE = Y.sum() / 8, 1 / 4
 
 
-@pytest.mark.parametrize("jit_compile", [False, True])
-def test_ars_beside_nuts(host, jit_compile):
-    if jit_compile and host.name == "numpyro":
-        pytest.skip("NumPyro always compiles")
-    model = Means(host.name)
-    nuts = host.NUTS(model, **({"jit_compile": True} if jit_compile else {}))
+@pytest.mark.parametrize(
+    ("name", "options"), [("numpyro", {}), ("pyro", {}), ("pyro", {"jit_compile": True})], ids=str
+)
+def test_ars_beside_nuts(name, options):
+    host, model = HOSTS[name](), Means(name)
+    nuts = host.NUTS(model, **options)
     kernel = host.ed.Gibbs([(host.ed.ARS(model), ["theta"]), (nuts, None)])
     assert [row.split()[2] for row in host.ed.explain(kernel, host.array(Y)).splitlines()[1:]] == [
         "NUTS",
@@ -85,7 +85,7 @@ def test_ars_beside_nuts(host, jit_compile):
     assert idata.sample_stats["theta_accept_rate"].min() == 1
     np.testing.assert_allclose(idata.log_likelihood["y"][0], stats.norm(found["theta"]).logpdf(Y))
     assert len(az.summary(idata, kind="stats")) == 8
-    assert np.isfinite(az.loo(idata).elpd_loo)
+    assert np.isfinite(az.loo(idata).se)
 
 
 def test_epil_with_ars_on_the_effects_and_nuts_on_the_rest(numpyro_host):

@@ -27,7 +27,7 @@ def test_banana(host, assert_exact, assert_means):
 
     # As a distribution, it draws from the density that it reports: E[p / q] = 1 for any p.
     assert isinstance(proposal, host.dist.Distribution)
-    points = host.draw(proposal.sample, (2, 4096))
+    points = host.draw(proposal.sample, (3, 4099))
     wide = host.dist.Normal(host.array([0.0, 0.0]), 3.0).to_event(1)
     assert_means(np.exp(host.numpy(wide.log_prob(points) - proposal.log_prob(points))), 1)
 

@@ -5,6 +5,7 @@ import math
 import jax
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -110,6 +111,29 @@ def test_bounded_target_and_proposal_from_host_distributions(host):
     proposal = host.dist.Exponential(host.array([0.3, 0.3])).to_event(1)
     draws = draw(host, target.log_prob, proposal)
     assert stats.kstest(host.numpy(draws.samples).ravel(), "gamma", (3,)).pvalue > 1e-4
+
+
+def test_a_host_distribution_has_no_density_outside_its_support(host):
+    """The formulas of both priors are finite below 0."""
+
+    def log_density(x):
+        priors = host.dist.Exponential(1.0).log_prob(x[0]) + host.dist.Gamma(1.0, 1.0).log_prob(
+            x[1]
+        )
+        return priors + normal(x)
+
+    samples = host.numpy(draw(host, log_density, gaussian(host)).samples)
+    assert stats.kstest(samples.ravel(), stats.truncnorm(1, np.inf, -1).cdf).pvalue > 1e-4
+
+
+def test_the_climb_to_the_bound_works_in_inference_mode(pyro_host):
+    def spike(x):
+        return pyro_host.xp.logaddexp(normal(x), 1 - 300 * (x - 1).abs().sum())
+
+    with torch.inference_mode():
+        draws = draw(pyro_host, spike, gaussian(pyro_host))
+    top = pyro_host.array([1.0, 1.0])
+    assert draws.log_bound > spike(top) - draws.proposal.log_prob(top) - 0.1
 
 
 def test_discrete_proposal_with_a_given_bound(host, assert_means):

@@ -27,7 +27,7 @@ class HeavyTailedProposal(Distribution):
         super().__init__(event_shape=law.point().shape)
 
     def sample(self, key: Key, sample_shape: Shape = ()) -> Array:
-        points, _ = self.law.draw(JAX, key, math.prod(sample_shape))
+        points = trials.sample(JAX, self.law, key, size=math.prod(sample_shape))
         return points.reshape(self.shape(tuple(sample_shape)))
 
     @validate_sample

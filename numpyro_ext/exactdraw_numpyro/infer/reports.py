@@ -50,7 +50,7 @@ def explain(kernel: MCMCKernel, *args: Any, **kwargs: Any) -> str:
 
 
 def to_arviz(mcmc: MCMC) -> Any:
-    """A finished run as `arviz.InferenceData`, ready for `az.summary` and `az.loo`.
+    """A finished run as ArviZ's `InferenceData` or `DataTree`, for `az.summary` and `az.loo`.
 
     It holds the posterior, the observed data, their pointwise log-likelihoods, and as sample
     statistics the divergences and each move's acceptance rate. Needs the `arviz` extra.

@@ -22,7 +22,7 @@ class HeavyTailedProposal(TorchDistribution):
         super().__init__(event_shape=law.point().shape)
 
     def sample(self, sample_shape: Shape = ()) -> Array:
-        points, _ = self.law.draw(TORCH, None, math.prod(sample_shape))
+        points = trials.sample(TORCH, self.law, None, size=math.prod(sample_shape))
         return points.reshape(self.shape(torch.Size(sample_shape)))
 
     def log_prob(self, value: Array) -> Array:

@@ -48,6 +48,8 @@ class Kernel(MCMCKernel):
         # `MCMC` writes the sites in the order given and reads them back in sorted order.
         self._saved = sorted(names)
 
+    # The moves need gradients, which inference mode would silently set to zero.
+    @torch.inference_mode(False)
     def setup(self, warmup_steps: int, *args: Any, **kwargs: Any) -> None:
         given, self._initial = self._initial or {}, None
         model = Model(PyroHost(self.model, args, kwargs))
@@ -63,6 +65,7 @@ class Kernel(MCMCKernel):
         self._steps = 0
         self._history: list[tuple[Statistics, ...]] = []
 
+    @torch.inference_mode(False)
     def sample(self, params: Values) -> Values:
         model = self._sweep.model
         chain = self._chain._replace(values={name: params[name] for name in model.sites})

@@ -22,7 +22,7 @@ def explain(kernel: Any, *args: Any, **kwargs: Any) -> str:
 
 
 def to_arviz(mcmc: MCMC) -> Any:
-    """A finished run as `arviz.InferenceData`, with divergences and log-likelihoods."""
+    """A finished run for ArviZ, with divergences and log-likelihoods."""
     if mcmc._samples is None:
         raise ValueError("mcmc has no draws yet. Call `mcmc.run` first.")
     samples, shape = mcmc.get_samples(group_by_chain=True), (mcmc.num_chains, mcmc.num_samples)

@@ -33,6 +33,9 @@ class EnvelopeBackend(Backend, Protocol):
     def by_lanes(self, fn: Callable[..., tuple[Array, ...]], target: Any, *arrays: Array) -> Any:
         """`fn(target, *arrays)`, with lanes on every last axis, in pieces if that is faster."""
 
+    def draw_by_lanes(self, draw: Callable[[Any, Key], Any], target: Any, key: Key) -> Any:
+        """Like `by_lanes`, for a lighter function that needs a key for each piece."""
+
     def reserve(self, array: Array, size: int) -> Array:
         """`array`, ready to grow to `size` rows in a loop. A host may repeat its last row."""
 

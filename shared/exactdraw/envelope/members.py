@@ -32,7 +32,8 @@ def sample(be: EnvelopeBackend, target: Target, key: Key, count: int) -> Outcome
         single = target.map(lambda part: part[0])
         run = be.without_gradients(partial(ars.draw, count=count), single, key)
         return run.samples[:, None], run.tangents.fault[None]
-    return be.without_gradients(partial(lanes.draw, count=count), target, key)
+    draw = partial(be.without_gradients, partial(lanes.draw, count=count))
+    return be.draw_by_lanes(draw, target, key)
 
 
 def reparametrize(be: EnvelopeBackend, target: Target, x: Array) -> Outcome:

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from exactdraw.backend import Array, Backend, Key
-from exactdraw.gibbs import refusals, sites
+from exactdraw.gibbs import edges, refusals, sites
 from exactdraw.gibbs.sites import BINARY, CONTINUOUS, Field, Kind, Statement
 from exactdraw.tracing.graph import Node, Program, fixed_parts
 
@@ -79,6 +79,9 @@ class Model:
             for name, site in self.sites.items()
             if site.kind in CONTINUOUS
         }
+        self.edged = [name for name, s in latent.items() if edges.has_edges(s.law)]
+        for name in self.edged:
+            self._free[edges.depth_key(name)] = self._free["free", name]
         values = {name: statement.value for name, statement in latent.items()}
         self.nodes = host.trace(self._read, {**values, **self._free})
         for name, site in self.sites.items():
@@ -100,7 +103,10 @@ class Model:
                     found |= sites.read_coins(self.be, statement)
                 elif self.sites[name].kind in CONTINUOUS:
                     free = inputs["free", name]
-                    found |= sites.read_continuous(statement, free, self.host.biject_to)
+                    clipped = edges.clip(self.be, statement, free)
+                    found |= sites.read_continuous(statement, clipped, self.host.biject_to)
+                    depth = inputs.get(edges.depth_key(name))
+                    found = edges.extend(self.be, statement, free, depth, found)
             fields |= {(what, name): x for what, x in found.items()}
         return fields
 
@@ -153,6 +159,14 @@ class Model:
         if self.sites[name].kind is Kind.REAL:
             return values[name]
         return self.get(values, ("unconstrained", name))[0]
+
+    def depths(self, key: Key, names: Collection[str]) -> Values:
+        """Fresh random inputs for `unconstrain` on sites that have `edges`."""
+        be, found = self.be, {}
+        for name, here in zip(names, be.split(key, len(names)), strict=True):
+            like = self._free["free", name]
+            found[edges.depth_key(name)] = -be.xp.log(be.uniform(here, like.shape, like))
+        return found
 
     def derived(self, values: Values) -> Values:
         """The deterministic sites."""

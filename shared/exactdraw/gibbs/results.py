@@ -1,4 +1,4 @@
-"""A finished run as ArviZ's `InferenceData`."""
+"""A finished run in the form that ArviZ reads."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,13 +13,13 @@ def inference_data(be: Backend, **groups: Mapping[str, Array]) -> Any:
     require("arviz", extra="arviz")
     import arviz
 
-    return arviz.from_dict(
-        **{
-            group: {name: be.to_numpy(be.asarray(x)) for name, x in arrays.items()}
-            for group, arrays in groups.items()
-            if arrays
-        }
-    )
+    data = {
+        group: {name: be.to_numpy(be.asarray(x)) for name, x in arrays.items()}
+        for group, arrays in groups.items()
+        if arrays
+    }
+    # ArviZ 1 takes the groups as one dict. It needs Python 3.12, so both are in use.
+    return arviz.from_dict(**data) if arviz.__version__.startswith("0.") else arviz.from_dict(data)
 
 
 def has_data(statement: Statement) -> bool:

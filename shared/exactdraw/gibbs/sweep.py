@@ -102,7 +102,11 @@ class Sweep:
     def _run(
         self, move: Move, key: Key, values: Values, *rest: Any
     ) -> tuple[Values, Any, Statistics]:
-        new, tuning, statistics = move.step(key, values | self._precompute[move](values), *rest)
+        inputs = values | self._precompute[move](values)
+        if edged := [name for name in move.changes if name in self.model.edged]:
+            key, depth_key = self.model.be.split(key)
+            inputs |= self.model.depths(depth_key, edged)
+        new, tuning, statistics = move.step(key, inputs, *rest)
         values = values | {name: new[name] for name in move.changes}
         as_float = partial(self.model.be.asarray, like=self.model.like)
         return values, tuning, {name: as_float(x) for name, x in statistics.items()}

@@ -110,6 +110,19 @@ def density(backend: RejectionBackend, law: Law, points: Array) -> Array:
 
 
 @compiled
+def sample(backend: RejectionBackend, law: HeavyLaw, key: Key, *, size: int) -> Array:
+    """`size` draws from the proposal."""
+    pieces, each = _in_pieces(size)
+
+    def draw(key: Key, _: None) -> tuple[Key, Array]:
+        key, here = backend.split(key)
+        return key, law.draw(backend, here, each)[0]
+
+    points = backend.scan(draw, key, length=pieces)[1]
+    return backend.xp.reshape(points, (pieces * each, *law.point().shape))[:size]
+
+
+@compiled
 def log_prob(backend: RejectionBackend, law: HeavyLaw, value: Array) -> Array:
     """The proposal's log density at points with any batch shape."""
     xp, point = backend.xp, law.point()
@@ -119,7 +132,19 @@ def log_prob(backend: RejectionBackend, law: HeavyLaw, value: Array) -> Array:
             f"{tuple(value.shape)}."
         )
     points = xp.reshape(backend.asarray(value, point), (-1, *point.shape))
-    return xp.reshape(law.log_prob(backend, points), value.shape[:-1])
+    size = points.shape[0]
+    pieces, each = _in_pieces(size)
+    padded = xp.reshape(
+        xp.concat([points, points[: pieces * each - size]]), (pieces, each, *point.shape)
+    )
+    found = backend.scan(lambda _, rows: (None, law.log_prob(backend, rows)), None, padded)[1]
+    return xp.reshape(xp.reshape(found, (pieces * each,))[:size], value.shape[:-1])
+
+
+def _in_pieces(size: int) -> tuple[int, int]:
+    """How many pieces of how many points keep a flow's hidden layers in the cache."""
+    pieces = max(-(-size // BATCH), 1)
+    return pieces, -(-size // pieces)
 
 
 @compiled

@@ -27,7 +27,8 @@ class Tuning(NamedTuple):
 
 def likelihood_lanes(model: Model, sites: tuple[str, ...], unit: int = 1) -> Lanes:
     """The lanes of all but the prior of the coins, which is known by its logits and bounds."""
-    return Lanes(model, sites, unit, without=[("log_prob", sites[0]), ("inside", sites[0])])
+    known = [("log_prob", sites[0]), *(("inside", name) for name in sites)]
+    return Lanes(model, sites, unit, without=known)
 
 
 class Subset(Move):
