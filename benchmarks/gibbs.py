@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from numpyro.infer import DiscreteHMCGibbs
 
+from benchmarks import hierarchies
 from benchmarks.chains import chain_rate, jags_rate
 from benchmarks.timing import Member, Result, duration
 from examples.hosts import NumPyro, Pyro
@@ -59,6 +60,12 @@ def selection(host, X, y, with_factor=False):
     sigma = host.sample("sigma", host.dist.HalfNormal(2.0))
     with host.plate("rows", len(y)):
         host.sample("y", host.dist.Normal(X @ (gamma * beta), sigma), obs=y)
+
+
+def outcomes(variables, rows):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, variables))
+    return X, (rng.logistic(size=rows) < X @ rng.normal(0, 0.3, variables)).astype(float)
 
 
 def logistic(host, X, y):
@@ -125,9 +132,7 @@ def g3():
 
 
 def g4():
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(1000, 50))
-    y = (rng.logistic(size=1000) < X @ rng.normal(0, 0.3, 50)).astype(float)
+    X, y = outcomes(50, 1000)
     for host in NumPyro(), Pyro():
         model, data = partial(logistic, host), (host.array(X), host.array(y))
         draws = 4000 if host.name == "numpyro" else 1000
@@ -137,7 +142,16 @@ def g4():
         yield result("logistic regression, 1,000 by 50", host, ours, "NUTS", nuts, goal=0.9)
 
 
-ROWS = {"G1": g1, "G2": g2, "G3": g3, "G4": g4}
+def g5():
+    for make in hierarchies.MODELS:
+        for host in NumPyro(), Pyro():
+            model = make(host, np.random.default_rng(1))
+            run = {"draws": 4000} if host.name == "numpyro" else {"draws": 400, "warmup": 200}
+            ours, nuts = (chain_rate(host, k(model), **run) for k in (host.ed.AutoGibbs, host.NUTS))
+            yield result(make.__doc__, host, ours, "NUTS", nuts, goal=0.9)
+
+
+ROWS = {"G1": g1, "G2": g2, "G3": g3, "G4": g4, "G5": g5}
 
 
 def sweeps(make_kernel, model, make_data):
@@ -191,6 +205,12 @@ MEMBERS = [
         "variables",
         (10, 100, 1_000),
         sweeps(lambda host, model: host.ed.AutoGibbs(model), selection, regression),
+    ),
+    Member(
+        "Rejection, 20 sweeps",
+        "rows",
+        (10, 100, 1_000),
+        sweeps(lambda host, model: host.ed.Rejection(model), logistic, partial(outcomes, 2)),
     ),
     Member("explain", *GROUPS, explain),
     Member("to_arviz", "draws", (10, 200, 2_000), to_arviz),

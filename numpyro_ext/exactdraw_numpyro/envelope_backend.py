@@ -48,7 +48,7 @@ class JaxEnvelopeBackend(JaxBackend):
         return self._in_pieces(piece, _DRAWN_LANES_PER_PIECE, target)
 
     def _in_pieces(self, fn: Callable[..., Any], width: int, target: Target, *arrays: Array) -> Any:
-        """`fn` of the number of a piece's first lane, or None for a lone piece, and of the piece."""
+        """`fn` of the number of a piece's first lane (None for a lone piece), and of the piece."""
         size = len(target.low)
         if size <= 2 * width:
             return fn(None, target, *arrays)

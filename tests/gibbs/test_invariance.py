@@ -59,6 +59,12 @@ def large_plate(h):
         h.sample("y", h.dist.Normal(h.xp.tanh(h.sample("theta", h.dist.Gamma(12.0, 12.0))), 3.0))
 
 
+def two_plates(h):
+    with h.plate("effects", 40):
+        u, e = (h.sample(name, h.dist.Logistic(0.0, 0.6)) for name in "ue")
+        h.sample("y", h.dist.Normal(u + e, 0.4))
+
+
 CASES = [
     (hierarchy, "AutoGibbs", {"ARS", "slice", "interweaving"}),
     (selection, "SubsetGibbs", {"SubsetGibbs"}),
@@ -103,8 +109,17 @@ def test_a_sweep_keeps_the_posterior(host, model, kernel, labels):
         assert np.mean(after[name] != before[name]) > 0.05
 
 
-def test_the_shortcut_for_large_plates_keeps_the_posterior(host):
-    driver = Driver(host, host.ed.AutoGibbs(partial(large_plate, host)), WARMUP)
+@pytest.mark.parametrize(
+    ("model", "name", "law", "most_correlation"),
+    [
+        (large_plate, "theta", stats.gamma(12, scale=1 / 12), 0.3),
+        # Three sweeps of exact draws would leave a correlation near 0.7.
+        (two_plates, "u", stats.logistic(0, 0.6), 0.6),
+    ],
+    ids=["reflection", "overrelaxation"],
+)
+def test_the_shortcuts_keep_the_posterior(host, model, name, law, most_correlation):
+    driver = Driver(host, host.ed.AutoGibbs(partial(model, host)), WARMUP)
     starts = driver.prior(200)
 
     def sweeps(key, starts):
@@ -116,8 +131,11 @@ def test_the_shortcut_for_large_plates_keeps_the_posterior(host):
     after = driver.each(
         lambda key, _, x: (None, driver.run(key, x, tuning, 33, 3)[0].values), None, starts
     )
-    assert_law(after["theta"], stats.gamma(12, scale=1 / 12).cdf)
-    assert np.corrcoef(after["theta"].ravel(), host.numpy(starts["theta"]).ravel())[0, 1] < 0.3
+    assert_law(after[name], law.cdf)
+    correlation = np.corrcoef(after[name].ravel(), host.numpy(starts[name]).ravel())[0, 1]
+    assert correlation < most_correlation
+    if model is two_plates:
+        assert_law(after["u"] + after["e"] - after["y"], stats.norm(0, 0.4).cdf)
 
 
 @pytest.mark.parametrize("model", [hierarchy, selection])

@@ -26,7 +26,7 @@ def test_step_keeps_the_target_under_any_bound(host, backend, log_bound):
 
     keys = backend.split(host.key() if host.name == "numpyro" else None, size)
     ends = np.stack([host.numpy(step(key, x)) for key, x in zip(keys, starts, strict=True)])
-    assert stats.kstest(ends.sum(axis=1), "norm", (2 * mean, math.sqrt(2))).pvalue > 1e-4
+    assert stats.kstest(ends.sum(axis=1), stats.norm(2 * mean, math.sqrt(2)).cdf).pvalue > 1e-4
     assert 0.15 < np.mean(ends != host.numpy(starts)) < 0.9
 
 

@@ -20,11 +20,13 @@ from exactdraw_numpyro.staging import Staged, stage
 
 _EMPTY = jax.make_jaxpr(lambda: ())().jaxpr
 _ELEMENTWISE = frozenset(
-    """abs acos acosh add add_any and asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil
-    clamp convert_element_type copy copy_p cos cosh digamma div eq erf erf_inv erfc exp exp2 expm1
-    floor ge gt igamma igammac integer_pow is_finite le lgamma log log1p logistic lt max min mul ne
-    neg nextafter not or polygamma pow regularized_incomplete_beta rem round rsqrt select_n sign sin
-    sinh sqrt square stop_gradient sub tan tanh xor zeta""".split()  # noqa: SIM905
+    """abs acos acosh acospi add add_any and asin asinh asinpi atan atan2 atan2pi atanh atanpi
+    bessel_i0e bessel_i1e cbrt ceil clamp convert_element_type copy copy_p cos cosh cospi digamma
+    div eq erf erf_inv erfc exp exp2 exp2m1 expm1 floor fma fmuladd ge gt igamma igammac integer_pow
+    is_finite le lgamma log log1p log2 log2p1 logistic lt max min mul ne neg nextafter not
+    one_minus_square or polygamma polynomial pow reduce_precision regularized_incomplete_beta rem
+    round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh sinpi
+    sqrt square stop_gradient sub tan tanh tanpi xor zeta""".split()  # noqa: SIM905
 )
 # For operations that only move data: how many leading operands are data, the rest being indices.
 _MOVES = {
@@ -149,7 +151,7 @@ def _links(
     eqn: JaxprEqn, args: list[Node], output: int, ndim: int
 ) -> Sequence[Axes | Moved] | None:
     name, params = eqn.primitive.name, eqn.params
-    if name in _ELEMENTWISE:
+    if name in _ELEMENTWISE or (name == "bitcast_convert_type" and len(args[0].shape) == ndim):
         return graph.broadcasting(args, ndim)
     if name.startswith(("reduce_", "arg")) and "axes" in params:
         return [graph.mixing(args[0], params["axes"], ndim)]

@@ -9,7 +9,7 @@ from exactdraw.gibbs.moves.ars import Ars
 from exactdraw.gibbs.moves.coordinates import Coordinates
 from exactdraw.gibbs.moves.discrete import Discrete, choices
 from exactdraw.gibbs.moves.interweave import Interweave
-from exactdraw.gibbs.moves.reflection import ArsWithReflection
+from exactdraw.gibbs.moves.reflection import ArsWithOverrelaxation, ArsWithReflection
 from exactdraw.gibbs.moves.subset import Subset, likelihood_lanes
 from exactdraw.gibbs.sites import BINARY, CONTINUOUS, SCALAR, Kind
 from exactdraw.gibbs.sweep import Move, Task
@@ -110,8 +110,14 @@ def _turns(lanes: Lanes, units: str = "elements") -> str:
 
 def _ars(model: Model, name: str, may_sit_out: float) -> Task:
     lanes = Lanes(model, [name])
-    is_large = may_sit_out and lanes.independent and lanes.count >= _LARGE_PLATE
-    return Task(ArsWithReflection if is_large else Ars, (name,), _turns(lanes), may_sit_out)
+    move: type[Move] = Ars
+    if may_sit_out and _is_plate(model, name):
+        others = [other for other in model.sites if other != name and _is_plate(model, other)]
+        if not set(model.terms([name])).isdisjoint(model.terms(others)):
+            move = ArsWithOverrelaxation
+        elif lanes.count >= _LARGE_PLATE:
+            move = ArsWithReflection
+    return Task(move, (name,), _turns(lanes), may_sit_out)
 
 
 def _discrete(model: Model, name: str) -> Task:

@@ -60,17 +60,13 @@ class Flips:
     def _try_batch(self, context: Any, rows: Rows, walk: _Walk) -> _Walk:
         model, xp = self._model, self._xp
         key, here = model.be.split(walk.key)
-        kind, add, drop, test = model.be.uniform(here, (4, self._batch, len(walk.on)), model.like)
-        new = self._propose(rows, walk.on, kind, add, drop)
+        u = model.be.uniform(here, (4, self._batch, len(walk.on)), model.like)
+        (new, log_odds), test = self._propose(rows, walk.on, u[0], u[1:3]), u[3]
         likelihood = model.map(lambda on: self._log_likelihood(context, on), new, self._work)
-        added, dropped = new & ~walk.on, walk.on & ~new
-        log_prior_ratio = self._total(added, rows.logits) - self._total(dropped, rows.logits)
-        ratio = xp.exp(valid(xp, likelihood) - walk.likelihood + log_prior_ratio)
-        forward = self._chance(rows, walk.on, added, dropped)
-        backward = self._chance(rows, new, dropped, added)
+        ratio = xp.exp(valid(xp, likelihood) - walk.likelihood + log_odds)
 
         order = model.be.asarray(model.arange(self._batch), test)[:, None]
-        accepted = (test * forward < ratio * backward) & (order < walk.remaining)
+        accepted = (test < ratio) & (order < walk.remaining)
         first = xp.min(xp.where(accepted, order, self._batch - 1.0), axis=0)
         chosen = accepted & (order == first)
         moved, remaining = xp.any(chosen, axis=0), walk.remaining - first - 1
@@ -83,42 +79,47 @@ class Flips:
             xp.any(remaining > 0),
         )
 
-    def _total(self, mask: Array, weights: Array) -> Array:
-        return self._xp.sum(self._xp.where(mask, weights, 0.0), axis=-1)
+    def _propose(self, rows: Rows, on: Array, kind: Array, u: Array) -> tuple[Array, Array]:
+        """A batch of new rows, and the log of their Metropolis ratios but for the likelihood.
 
-    def _options(self, rows: Rows, on: Array) -> tuple[Array, ...]:
-        """The total weights, and as 0 or 1 whether adding, dropping and swapping are possible."""
-        xp = self._xp
-        addable, droppable = self._total(~on, rows.add_weight), self._total(on, rows.drop_weight)
-        count = xp.sum(xp.astype(on, addable.dtype), axis=-1)
+        A leading axis of 2 holds the coin to add and the coin to drop. NaN means no change.
+        """
+        xp, index = self._xp, self._model.arange(on.shape[-1])
+        weights = xp.stack(
+            [xp.where(on, 0.0, rows.add_weight), xp.where(on, rows.drop_weight, 0.0)]
+        )
+        edges = xp.cumulative_sum(weights, axis=-1)[:, None]
+        counts = xp.sum(xp.concat([weights > 0, on[None]]), axis=-1, dtype=kind.dtype)
+        can_add, can_swap, can_drop = self._possible(rows, *xp.unstack(counts))
+        kinds = can_add + can_swap + can_drop
+        # The kinds lie along a line in the order add, swap, drop.
+        doing = xp.stack([kind * kinds < can_add + can_swap, kind * kinds > can_add])
+
+        total = edges[..., -1]
+        beyond = (edges >= (u * total)[..., None]) & (weights[:, None] > 0)
+        coin = xp.min(xp.where(beyond, index, len(index) - 1), axis=-1)
+        flipped = (index == coin[..., None]) & doing[..., None]
+        table = xp.stack([rows.logits, rows.add_weight, rows.drop_weight])
+        picked = xp.where(doing, table[:, self._model.arange(len(on)), coin], 0.0)
+        logit, add, drop = xp.unstack(picked)
+
+        # The way back adds the coin that was dropped, and drops the one that was added.
+        forward = xp.stack([add[0], drop[1]]) / total
+        after = total + xp.stack([add[1] - add[0], drop[0] - drop[1]])
+        backward = xp.stack([drop[0] / after[1], add[1] / after[0]])
+        gain = xp.astype(doing[0], kind.dtype) - xp.astype(doing[1], kind.dtype)
+        kinds_after = sum(
+            self._possible(rows, counts[0] - gain, counts[1] + gain, counts[2] + gain)
+        )
+        chances = xp.where(doing, backward / forward, 1.0)
+        log_chances = xp.log(chances[0] * chances[1] * kinds / kinds_after)
+        return on ^ flipped[0] ^ flipped[1], logit[0] - logit[1] + log_chances
+
+    def _possible(self, rows: Rows, addable: Array, droppable: Array, count: Array) -> list[Array]:
+        """As 0 or 1, whether a row with these counts of coins can add, swap and drop."""
         possible = (
             (addable > 0) & (count < rows.at_most),
-            (droppable > 0) & (count > rows.at_least),
             (addable > 0) & (droppable > 0),
+            (droppable > 0) & (count > rows.at_least),
         )
-        return addable, droppable, *(xp.astype(x, count.dtype) for x in possible)
-
-    def _propose(self, rows: Rows, on: Array, kind: Array, add: Array, drop: Array) -> Array:
-        _, _, can_add, can_drop, can_swap = self._options(rows, on)
-        # The kinds lie along a line in the order add, swap, drop.
-        place = kind * (can_add + can_swap + can_drop)
-        adding, dropping = place < can_add + can_swap, place > can_add
-        added = self._pick(self._xp.where(on, 0.0, rows.add_weight), add) & adding[..., None]
-        dropped = self._pick(self._xp.where(on, rows.drop_weight, 0.0), drop) & dropping[..., None]
-        return on ^ added ^ dropped
-
-    def _pick(self, weights: Array, u: Array) -> Array:
-        """A mask of one coin in each row, chosen in proportion to `weights`."""
-        xp = self._xp
-        edges = xp.cumulative_sum(weights, axis=-1)
-        index = self._model.arange(weights.shape[-1])
-        beyond = (edges >= u[..., None] * edges[..., -1:]) & (weights > 0)
-        return index == xp.min(xp.where(beyond, index, len(index)), axis=-1, keepdims=True)
-
-    def _chance(self, rows: Rows, on: Array, added: Array, dropped: Array) -> Array:
-        """The probability that a trial from `on` proposes this change; NaN if there is none."""
-        xp = self._xp
-        addable, droppable, *possible = self._options(rows, on)
-        add, drop = self._total(added, rows.add_weight), self._total(dropped, rows.drop_weight)
-        chance = xp.where(add > 0, add / addable, 1.0) * xp.where(drop > 0, drop / droppable, 1.0)
-        return xp.where(add + drop > 0, chance / sum(possible), xp.nan)
+        return [self._xp.astype(x, count.dtype) for x in possible]

@@ -1,26 +1,23 @@
-"""A shortcut for large plates whose conditionals stay close to one normal density each.
+"""Shortcuts for plates whose conditionals are close to normal, and need no hull in every sweep.
 
-Such a plate needs no fresh hull in every sweep. An element that stands at z, in the units of the
-normal that warm-up fitted, proposes r z + sqrt(1 - r^2) e for a standard normal e. That keeps the
-normal invariant, so the Metropolis ratio holds only the misfit. With r < 0 the proposal leans to
-the other side of the mean, which makes up for the rejections.
+An element that stands at z, in the units of a fitted normal, proposes r z + sqrt(1 - r^2) e for a
+standard normal e. That keeps the normal invariant, so the Metropolis ratio holds only the misfit.
+With r < 0 the proposal leans to the other side of the mean, which makes up for the rejections.
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 from exactdraw.backend import Array, Key
 from exactdraw.gibbs.conditional import Given
 from exactdraw.gibbs.lanes import valid
 from exactdraw.gibbs.model import Model, Values
-from exactdraw.gibbs.moves import ars
+from exactdraw.gibbs.moves import ars, tangents
 from exactdraw.gibbs.moves.adaptation import blend, learning_rate
 from exactdraw.gibbs.sweep import Clock, Statistics, Task
 
-_CORRELATION = -0.5
 _LEAST_ACCEPTANCE = 0.8
-# A hull is still built this often, for the elements and tails that the normal fits badly.
-_HULL_PERIOD = 4
 
 
 class Tuning(NamedTuple):
@@ -30,6 +27,10 @@ class Tuning(NamedTuple):
 
 class ArsWithReflection(ars.Ars):
     """ARS, which gives most sweeps to the shortcut if warm-up saw it accepted often enough."""
+
+    correlation = -0.5
+    hull_period = 4
+    """A hull is still built this often, for the elements and tails that the normal fits badly."""
 
     def __init__(self, model: Model, task: Task, num_warmup: int) -> None:
         super().__init__(model, task, num_warmup)
@@ -43,7 +44,7 @@ class ArsWithReflection(ars.Ars):
     ) -> tuple[Values, Tuning, Statistics]:
         be, model, (hull_key, key), by_hull = self.be, self.model, self.be.split(key), super().step
         fits = (tuning.acceptance > _LEAST_ACCEPTANCE) & self.lanes.independent
-        shortcut = fits & ~clock.warming & (clock.step % _HULL_PERIOD != 0)
+        shortcut = fits & ~clock.warming & (clock.step % self.hull_period != 0)
         drawn, hull, statistics = be.cond(
             shortcut,
             lambda: (values, tuning.hull, {"accept_rate": model.like}),
@@ -68,18 +69,36 @@ class ArsWithReflection(ars.Ars):
     ) -> tuple[Values, Array]:
         be, xp, conditional, given = self.be, self.xp, self.conditional, Given(values, None)
         noise_key, test_key = be.split(key)
-        centre, scale, now = (
-            self.lanes.take(centre, None),
-            self.lanes.take(scale, None),
-            conditional.current(given),
-        )
+        centre, scale = self._normal(given, *(self.lanes.take(x, None) for x in (centre, scale)))
+        now, r = conditional.current(given), self.correlation
         old = (now - centre) / scale
-        new = _CORRELATION * old + math.sqrt(1 - _CORRELATION**2) * be.normal(
-            noise_key, now.shape, now
-        )
+        new = r * old + math.sqrt(1 - r * r) * be.normal(noise_key, now.shape, now)
         point = centre + scale * new
-        gain = valid(xp, conditional.log_density(given, point)) - conditional.log_density(
-            given, now
-        )
+        before, after = (conditional.log_density(given, x) for x in (now, point))
+        gain = valid(xp, after) - before
         accepted = be.uniform(test_key, now.shape, now) < xp.exp(gain + (new**2 - old**2) / 2)
         return conditional.moved(given, point, accepted), xp.mean(xp.astype(accepted, now.dtype))
+
+    def _normal(self, given: Given, centre: Array, scale: Array) -> tuple[Array, Array]:
+        """The normal to reflect in, from the one that warm-up fitted."""
+        return centre, scale
+
+
+class ArsWithOverrelaxation(ArsWithReflection):
+    """For a plate that shares its data with another, so that exact draws would zigzag between them.
+
+    The normal is fitted anew to two slopes. A stronger reflection would speed up the means
+    further, but slow down the tails.
+    """
+
+    correlation = -0.7
+    hull_period = 16
+
+    def _normal(self, given: Given, centre: Array, scale: Array) -> tuple[Array, Array]:
+        xp, points = self.xp, self.xp.stack([centre - scale, centre + scale])
+        density = partial(self.conditional.log_density, given)
+        left, right = tangents.evaluate(self.model, density, points, self.lanes.work).slopes
+        variance = 2 * scale / (left - right)
+        mode = centre + variance * (left + right) / 2
+        usable = (variance > 0) & xp.isfinite(mode)
+        return xp.where(usable, mode, centre), xp.where(usable, xp.sqrt(variance), scale)
