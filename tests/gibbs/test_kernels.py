@@ -113,6 +113,19 @@ def test_auto_gibbs_leaves_coupled_sites_to_nuts(host):
     assert_mean(found["weights"], [0.2, 0.3, 0.5], most_error=0.02)
 
 
+def test_empty_sites_need_no_move(host):
+    h = host
+
+    def model():
+        h.sample("none", h.dist.Bernoulli(0.3).expand([0]).to_event(1))
+        h.sample("nothing", h.dist.Normal(0.0, 1.0).expand([0]).to_event(1))
+        h.sample("coin", h.dist.Bernoulli(0.3))
+
+    found = h.mcmc(h.ed.AutoGibbs(model), warmup=5, samples=1000).get_samples(group_by_chain=True)
+    assert found["none"].shape == found["nothing"].shape == (1, 1000, 0)
+    assert_mean(h.numpy(found["coin"])[0], 0.3, most_error=0.02)
+
+
 def test_a_users_own_update(host):
     h, model = host, Coins(host.name)
 

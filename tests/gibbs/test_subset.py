@@ -98,3 +98,20 @@ def test_unbounded_counts_start_without_help_and_have_the_right_law(host):
     missed = draws(h, h.ed.AutoGibbs(model), warmup=50, samples=100)["total"][::10] - seen
     expected = np.append(stats.poisson(3).pmf(range(9)), stats.poisson(3).sf(8))
     assert_frequencies(np.minimum(missed, 9).astype(int), expected)
+
+
+def test_a_gated_coefficient_keeps_the_mass_that_underflows(single_host):
+    h = single_host
+
+    def model():
+        with h.plate("effects", 50):
+            on, size = (
+                h.sample("on", h.dist.Bernoulli(0.3)),
+                h.sample("size", h.dist.Gamma(0.02, 1.0)),
+            )
+            h.factor("flat", 0 * on * size)
+
+    found = draws(h, h.ed.AutoGibbs(model), warmup=50, samples=4000 if h.name == "numpyro" else 300)
+    assert_mean(found["on"].mean(axis=1), 0.3, most_error=0.01)
+    tiny = (found["size"] < 1e-30).mean(axis=1)
+    assert_mean(tiny, stats.gamma(0.02).cdf(1e-30), most_error=0.01)

@@ -65,6 +65,7 @@ def test_a_bound_that_is_attained_everywhere_accepts_everything(host):
 def test_learned_bound_can_be_reused(host):
     first = draw(host, normal, gaussian(host))
     assert NORMAL_BOUND <= first.log_bound < NORMAL_BOUND + 0.2
+    assert host.draw(first.proposal.sample, (3, 0)).shape == (3, 0, 2)
     for proposal in (first.proposal, gaussian(host)):
         assert_standard_normal(
             host, draw(host, normal, proposal, log_bound=first.log_bound).samples

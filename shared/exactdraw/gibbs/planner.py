@@ -29,6 +29,7 @@ _SAFETY_PERIOD = 32
 
 def plan_ars(model: Model, names: Sequence[str]) -> Plan:
     require_kind(model, names, SCALAR, "ARS updates continuous sites with scalar supports")
+    names = _not_empty(model, names)
     effects = [name for name in names if _is_plate(model, name)]
     shared = [name for name in names if name not in effects]
     updates = [_ars(model, name, may_sit_out=0) for name in names]
@@ -36,6 +37,7 @@ def plan_ars(model: Model, names: Sequence[str]) -> Plan:
 
 
 def plan_subset(model: Model, names: Sequence[str]) -> Plan:
+    names = _not_empty(model, names)
     tasks = _coin_tasks(model, names)
     rule = (
         "SubsetGibbs updates Bernoulli and TruncatedBernoulli sites and the coefficients they gate"
@@ -45,6 +47,7 @@ def plan_subset(model: Model, names: Sequence[str]) -> Plan:
 
 
 def plan_auto(model: Model, names: Sequence[str], nuts: type[Move]) -> Plan:
+    names = _not_empty(model, names)
     tasks = _coin_tasks(model, names)
     tasks += [
         _discrete(model, name)
@@ -78,6 +81,10 @@ def require_kind(model: Model, names: Iterable[str], kinds: Collection[Kind], ru
             f"{rule}, so it cannot update {wrong}. Give those sites to another block of Gibbs, or "
             "use AutoGibbs."
         )
+
+
+def _not_empty(model: Model, names: Sequence[str]) -> list[str]:
+    return [name for name in names if model.size(name)]
 
 
 def _left_by(tasks: Iterable[Task], names: Sequence[str]) -> list[str]:

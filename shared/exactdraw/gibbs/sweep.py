@@ -97,7 +97,7 @@ class Sweep:
                 due = clock.warming | (step % move.task.period == 0)
                 values, *result = be.cond(due, run, partial(tuple, (values, *rest)))
             results.append(result)
-        return Chain(values, *zip(*results, strict=True))
+        return Chain(values, *(tuple(result[k] for result in results) for k in (0, 1)))
 
     def _run(
         self, move: Move, key: Key, values: Values, *rest: Any

@@ -134,16 +134,16 @@ def log_prob(backend: RejectionBackend, law: HeavyLaw, value: Array) -> Array:
     points = xp.reshape(backend.asarray(value, point), (-1, *point.shape))
     size = points.shape[0]
     pieces, each = _in_pieces(size)
-    padded = xp.reshape(
-        xp.concat([points, points[: pieces * each - size]]), (pieces, each, *point.shape)
-    )
+    padded = xp.concat([points, xp.broadcast_to(point, (pieces * each - size, *point.shape))])
+    padded = xp.reshape(padded, (pieces, each, *point.shape))
     found = backend.scan(lambda _, rows: (None, law.log_prob(backend, rows)), None, padded)[1]
     return xp.reshape(xp.reshape(found, (pieces * each,))[:size], value.shape[:-1])
 
 
 def _in_pieces(size: int) -> tuple[int, int]:
     """How many pieces of how many points keep a flow's hidden layers in the cache."""
-    pieces = max(-(-size // BATCH), 1)
+    size = max(size, 1)
+    pieces = -(-size // BATCH)
     return pieces, -(-size // pieces)
 
 

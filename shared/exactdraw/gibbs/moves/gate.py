@@ -63,6 +63,9 @@ class Gate:
         all_off = {**values, self.indicators: xp.zeros_like(values[self.indicators])}
         prior = model.host.run(all_off).statements[self.name].law
         fresh = model.host.draw(keys[0], prior, self.lanes.shape)
+        if self.name in model.edged:  # The host's draw may have rounded to the bound itself.
+            free = model.unconstrain({**all_off, self.name: fresh}, self.name)
+            fresh = model.constrain(all_off, self.name, free)[0]
 
         # One Metropolis step serves all that are off, and always accepts if they are sealed off.
         redrawn = xp.where(on, now, fresh)
