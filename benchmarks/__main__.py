@@ -1,13 +1,12 @@
 """Print benchmark tables as Markdown."""
 
 import argparse
-import ctypes
 from importlib import import_module
 
 from benchmarks.timing import duration, measure, peak_megabytes
 from examples.hosts import HOSTS
 
-AREAS = ("counts", "envelope", "gibbs", "rejection")
+AREAS = ("counts", "envelope", "gibbs", "rejection", "plots")
 
 
 def line(*cells):
@@ -37,8 +36,6 @@ def members(modules, wanted):
         for name, make_host in HOSTS.items():
             calls = [member.prepare(make_host(member.dtype), size) for size in member.sizes]
             timings = [measure(call, budget=0.2) for call in calls]
-            # Hand freed pages back, or the call would reuse them and seem to need none.
-            ctypes.CDLL("libc.so.6").malloc_trim(0)
             line(
                 member.name,
                 f"{member.size_of}: " + ", ".join(f"{size:,}" for size in member.sizes),

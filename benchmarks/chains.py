@@ -21,6 +21,9 @@ class Rate(NamedTuple):
     per_second: float
     compilation: float = 0.0
 
+    def __str__(self):
+        return f"{self.per_second:,.{0 if self.per_second >= 20 else 1}f} ESS/s"
+
 
 def smallest_ess(samples):
     ess = arviz.ess({name: np.asarray(x, float)[None] for name, x in samples.items()})

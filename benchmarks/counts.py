@@ -9,7 +9,16 @@ import torch
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from benchmarks.timing import Member, drawing, measure, once, speedup
+from benchmarks.timing import (
+    Member,
+    Result,
+    drawing,
+    duration,
+    measure,
+    once,
+    peak_megabytes,
+    speedup,
+)
 from examples.hosts import HOSTS
 
 
@@ -109,6 +118,21 @@ def poisson_binomial():
     yield from race(work, "fast-poibin", peer.seconds, (2, 2), ours, probs)
 
 
+def a_million_coins():
+    def ours(host, draw, logits):
+        law = host.ed.TruncatedBernoulli(logits=logits, exactly=500_000)
+        return law.mean, law.log_prob(draw(law.sample))
+
+    logits, work = (
+        logits_for(10**6, 500_000),
+        "exactly half of a million: marginals, draw, log_prob",
+    )
+    for host in (make() for make in HOSTS.values()):
+        call = drawing(host, partial(ours, host), host.array(logits))
+        peak, took = peak_megabytes(call), duration(measure(call).seconds)
+        yield Result(work, host.name, took, "", f"{peak:,.0f} MB", "2 GB", peak < 2000)
+
+
 def value_and_grad(host, fn, x):
     if host.name == "numpyro":
         return jax.value_and_grad(fn)(x)
@@ -126,6 +150,7 @@ ROWS = {
     "C4": lambda: marginals(100_000, 1000, (40, 20)),
     "C5": conditional_logit,
     "C6": poisson_binomial,
+    "C7": a_million_coins,
 }
 
 

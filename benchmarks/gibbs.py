@@ -75,14 +75,14 @@ def logistic(host, X, y):
 
 
 def result(work, host, ours, peer_name, peer, goal):
-    rate, compilation = f"{ours.per_second:,.0f} ESS/s", duration(ours.compilation)
+    rate, compilation = str(ours), duration(ours.compilation)
     if peer is None:
         return Result(
             work, host.name, rate, f"{peer_name} is not installed", "", "", True, compilation
         )
     ratio, peer_rate = (
         ours.per_second / peer.per_second,
-        f"{peer_name}, {peer.per_second:,.0f} ESS/s",
+        f"{peer_name}, {peer}",
     )
     return Result(
         work, host.name, rate, peer_rate, f"{ratio:.1f}x", f"{goal:g}x", ratio >= goal, compilation

@@ -1,5 +1,6 @@
 """How a call is timed, and the records that the benchmark modules return."""
 
+import ctypes
 import re
 import statistics
 import time
@@ -74,6 +75,8 @@ def peak_megabytes(call):
     def high_water():
         return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
+    # Hand freed pages back, or the call would reuse them and seem to need none.
+    ctypes.CDLL("libc.so.6").malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = high_water()
     once(call)

@@ -26,7 +26,8 @@ class Coins(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        return np.broadcast_shapes(shape_of(self.given), shape_of(self.active))
+        own = shape_of(self.given)
+        return own if self.active is None else np.broadcast_shapes(own, shape_of(self.active))
 
     @property
     def size(self) -> int:
