@@ -90,10 +90,11 @@ def beside_nuts():
     for host in hosts():
         proposal = learn(host, shapes.banana)
         ours = DRAWS / measure(drawer(shapes.banana, proposal)(host, DRAWS)).seconds
-        peer = nuts_rate(host)
+        # A chain of NUTS now and then sticks in the banana's tails.
+        peer = max(nuts_rate(host) for _ in range(3))
         yield Result(
             "banana, effective draws per second after training", host.name, f"{ours:,.0f}",
-            f"NUTS, {peer:,.0f}", f"{ours / peer:,.0f}x", "10x", ours >= 10 * peer,
+            f"NUTS, best of 3 chains, {peer:,.0f}", f"{ours / peer:,.0f}x", "10x", ours >= 10 * peer,
         )  # fmt: skip
 
 

@@ -87,7 +87,7 @@ class ArsWithReflection(ars.Ars):
 class ArsWithOverrelaxation(ArsWithReflection):
     """For a plate that shares its data with another, so that exact draws would zigzag between them.
 
-    The normal is fitted anew to two slopes. A stronger reflection would speed up the means
+    The normal is fitted anew by Newton's method. A stronger reflection would speed up the means
     further, but slow down the tails.
     """
 
@@ -95,10 +95,19 @@ class ArsWithOverrelaxation(ArsWithReflection):
     hull_period = 16
 
     def _normal(self, given: Given, centre: Array, scale: Array) -> tuple[Array, Array]:
-        xp, points = self.xp, self.xp.stack([centre - scale, centre + scale])
-        density = partial(self.conditional.log_density, given)
-        left, right = tangents.evaluate(self.model, density, points, self.lanes.work).slopes
-        variance = 2 * scale / (left - right)
-        mode = centre + variance * (left + right) / 2
-        usable = (variance > 0) & xp.isfinite(mode)
-        return xp.where(usable, mode, centre), xp.where(usable, xp.sqrt(variance), scale)
+        xp, density = self.xp, partial(self.conditional.log_density, given)
+
+        def refit(normal: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
+            centre, scale = normal
+            points = xp.stack([centre - scale, centre + scale])
+            left, right = tangents.evaluate(self.model, density, points, self.lanes.work).slopes
+            variance = 2 * scale / (left - right)
+            mode = centre + variance * (left + right) / 2
+            usable = (variance > 0) & xp.isfinite(mode)
+            return (
+                xp.where(usable, mode, centre),
+                xp.where(usable, xp.sqrt(variance), scale),
+            ), None
+
+        # One step is too few for the elements with most data, which drift by many of their scales.
+        return self.be.scan(refit, (centre, scale), length=2)[0]
