@@ -29,21 +29,22 @@ def goals(modules, wanted):
 
 
 def members(modules, wanted):
-    header("call", "sizes", "host", "small", "usual", "ten times", "first call adds", "peak memory")
+    header("call", "sizes", "NumPyro", "first call", "memory", "Pyro", "first call", "memory")
     for member in (member for module in modules for member in module.MEMBERS):
-        if wanted and not any(word in member.name for word in wanted):
-            continue
-        for name, make_host in HOSTS.items():
-            calls = [member.prepare(make_host(member.dtype), size) for size in member.sizes]
-            timings = [measure(call, budget=0.2) for call in calls]
-            line(
-                member.name,
-                f"{member.size_of}: " + ", ".join(f"{size:,}" for size in member.sizes),
-                name,
-                *(duration(timing.seconds) for timing in timings),
-                f"{max(timing.first_call_extra for timing in timings):.1f} s",
-                f"{peak_megabytes(calls[-1]):.0f} MB",
-            )
+        if not wanted or any(word in member.name for word in wanted):
+            sizes = " / ".join(f"{size:,}" for size in member.sizes)
+            cells = [cell for make in HOSTS.values() for cell in timed(member, make)]
+            line(member.name, f"{sizes} {member.size_of}", *cells)
+
+
+def timed(member, make_host):
+    calls = [member.prepare(make_host(member.dtype), size) for size in member.sizes]
+    timings = [measure(call, budget=0.2) for call in calls]
+    return (
+        " / ".join(duration(timing.seconds) for timing in timings),
+        f"{max(timing.first_call_extra for timing in timings):.1f} s",
+        f"{peak_megabytes(calls[-1]):.0f} MB",
+    )
 
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
