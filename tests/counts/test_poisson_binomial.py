@@ -69,6 +69,9 @@ def test_icdf(lean_host):
     np.testing.assert_array_equal(lean_host.numpy(d.icdf(q)), expected)
     k = np.array([1, 2, 4, 5, 6, 7, 10, 14])
     np.testing.assert_array_equal(lean_host.numpy(d.icdf(d.cdf(k))), k)
+    many = lean_host.ed.PoissonBinomial(lean_host.array(np.full(3000, 0.25)))
+    q = np.array([1e-30, 1e-3, 0.3, 0.9, 0.9999])
+    np.testing.assert_array_equal(lean_host.numpy(many.icdf(q)), stats.binom.ppf(q, 3000, 0.25))
 
 
 @pytest.mark.parametrize(("rows", "draws"), [(1, 40_000), (2000, 20)])

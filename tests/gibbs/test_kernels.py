@@ -98,6 +98,16 @@ def test_epil_with_ars_on_the_effects_and_nuts_on_the_rest(numpyro_host):
     assert_mean(np.column_stack([found["a"], found["sigma"]]), means, most_error=0.06)
 
 
+def test_random_effects_do_not_soak_up_a_bad_start(numpyro_host):
+    """If they did, their scale would stay far above its posterior, 0.50 +- 0.07, for long."""
+    h = numpyro_host
+    model, start = partial(random_effects.model, h), {"a": np.array([-2.0, 2, 2, 2, -2, 2])}
+    mcmc = h.mcmc(
+        h.ed.AutoGibbs(model), *random_effects.load(h), warmup=150, samples=50, init_params=start
+    )
+    assert mcmc.get_samples()["sigma"][:, 0].mean() < 0.65
+
+
 def test_auto_gibbs_leaves_coupled_sites_to_nuts(host):
     h, X = host, np.random.default_rng(0).normal(size=(6, 5))
 

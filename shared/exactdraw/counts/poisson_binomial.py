@@ -124,10 +124,13 @@ def icdf(be: CountsBackend, law: Law, q: Array) -> Array:
             xp.where(reached, bracket.short, middle), xp.where(reached, middle, bracket.enough)
         )
 
-    start = _Bracket(
-        xp.where(q < 1, rows.sure, rows.possible) - 1,
-        rows.possible + xp.zeros_like(q, dtype=xp.int32),
-    )
+    # Cantelli's inequality bounds the answer, and the margin covers the rounding of the mean.
+    centre, spread, odds = mean(be, law), xp.sqrt(variance(be, law)), xp.sqrt(q / (1 - q))
+    margin = 2 + 64 * eps * law.coins.size
+    low, high = centre - spread / odds - margin, centre + spread * odds + margin
+    low = xp.astype(xp.where(low > rows.sure, low, rows.sure), xp.int32)
+    high = xp.astype(xp.where(high < rows.possible, high, rows.possible), xp.int32)
+    start = _Bracket(xp.where(q < 1, xp.maximum(low, rows.sure), rows.possible) - 1, high)
     found = be.repeat(
         lambda b: xp.any(b.enough - b.short > 1), halve, start, (law.coins.size + 1).bit_length()
     )

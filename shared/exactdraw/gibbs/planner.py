@@ -32,7 +32,7 @@ def plan_ars(model: Model, names: Sequence[str]) -> Plan:
     names = _not_empty(model, names)
     effects = [name for name in names if _is_plate(model, name)]
     shared = [name for name in names if name not in effects]
-    updates = [_ars(model, name, may_sit_out=0) for name in names]
+    updates = [_ars(model, name, shared, may_sit_out=0) for name in names]
     return (*updates, *(_interweaving(model, shared, effects) if effects else ()))
 
 
@@ -58,7 +58,8 @@ def plan_auto(model: Model, names: Sequence[str], nuts: type[Move]) -> Plan:
     effects = [name for name in rest if _is_plate(model, name)]
     # NUTS stops dead at the edge of a support that moves, while a hull takes it as a wall.
     walled = [n for n in rest if model.sites[n].kind in SCALAR and n in _support_parents(model)]
-    tasks += [_ars(model, n, _MAY_SIT_OUT) for n in rest if n in effects or n in walled]
+    shared = [name for name in rest if name not in effects]
+    tasks += [_ars(model, n, shared, _MAY_SIT_OUT) for n in rest if n in effects or n in walled]
     rest = _left_by(tasks, names)
     if not rest:
         return tuple(tasks)
@@ -115,7 +116,7 @@ def _turns(lanes: Lanes, units: str = "elements") -> str:
     return f"{lanes.units:,} {units} coupled by {lanes.cause}, updated {how}"
 
 
-def _ars(model: Model, name: str, may_sit_out: float) -> Task:
+def _ars(model: Model, name: str, shared: Sequence[str], may_sit_out: float) -> Task:
     lanes = Lanes(model, [name])
     move: type[Move] = Ars
     if may_sit_out and _is_plate(model, name):
@@ -124,7 +125,16 @@ def _ars(model: Model, name: str, may_sit_out: float) -> Task:
             move = ArsWithOverrelaxation
         elif lanes.count >= _LARGE_PLATE:
             move = ArsWithReflection
-    return Task(move, (name,), _turns(lanes), may_sit_out)
+    return Task(move, (name,), _turns(lanes), may_sit_out, waits=_waits(model, name, shared))
+
+
+def _waits(model: Model, name: str, shared: Sequence[str]) -> bool:
+    """Whether a site is a plate that should let the `shared` sites fit the data first.
+
+    Random effects would soak up the error of the starting coefficients, and give it back slowly.
+    """
+    data = model.terms([name], without=[("log_prob", name), ("inside", name)])
+    return _is_plate(model, name) and not set(data).isdisjoint(model.terms(shared))
 
 
 def _discrete(model: Model, name: str) -> Task:
@@ -189,10 +199,9 @@ def _interweaving(model: Model, shared: Sequence[str], effects: Sequence[str]) -
         shared.remove(max(shared, key=model.size))
     if Block(model, shared).size < (1 if effects else 2):
         return []
-    reason = f"redrawn together while the standardised {', '.join(effects)} stay fixed"
-    return [
-        Task(Interweave, tuple(shared), reason if effects else "redrawn together", tuple(effects))
-    ]
+    held = f" while the standardised {', '.join(effects)} stay fixed" if effects else ""
+    waits = any(_waits(model, name, shared) for name in effects)
+    return [Task(Interweave, tuple(shared), f"redrawn together{held}", tuple(effects), waits=waits)]
 
 
 def _nuts_reasons(model: Model, names: Sequence[str]) -> Iterable[str]:

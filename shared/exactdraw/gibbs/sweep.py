@@ -10,6 +10,8 @@ from exactdraw.gibbs.model import Model, Values
 
 Statistics = dict[str, Array]
 
+_LONGEST_WAIT = 30
+
 
 class Clock(NamedTuple):
     """Where the chain stands. A move may change its tuning only while `warming`."""
@@ -60,6 +62,8 @@ class Task:
     """Hashable settings that the move understands."""
     period: int = 1
     """After warm-up the move runs in one sweep out of this many."""
+    waits: bool = False
+    """Whether the move sits out the first sweeps of warm-up."""
 
 
 class Chain(NamedTuple):
@@ -91,10 +95,11 @@ class Sweep:
             self.moves, be.split(key, len(self.moves)), chain.tuning, chain.statistics, strict=True
         ):
             run = partial(self._run, move, move_key, values, rest[0], clock)
-            if move.task.period == 1:
+            first = min(self.num_warmup // 8, _LONGEST_WAIT) if move.task.waits else 0
+            if move.task.period == 1 and first == 0:
                 values, *result = run()
             else:
-                due = clock.warming | (step % move.task.period == 0)
+                due = (step >= first) & (clock.warming | (step % move.task.period == 0))
                 values, *result = be.cond(due, run, partial(tuple, (values, *rest)))
             results.append(result)
         return Chain(values, *(tuple(result[k] for result in results) for k in (0, 1)))
