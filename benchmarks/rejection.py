@@ -94,7 +94,8 @@ def beside_nuts():
         peer = max(nuts_rate(host) for _ in range(3))
         yield Result(
             "banana, effective draws per second after training", host.name, f"{ours:,.0f}",
-            f"NUTS, best of 3 chains, {peer:,.0f}", f"{ours / peer:,.0f}x", "10x", ours >= 10 * peer,
+            f"NUTS, best of 3 chains, {peer:,.0f}", f"{ours / peer:,.0f}x", "10x",
+            ours >= 10 * peer,
         )  # fmt: skip
 
 
