@@ -132,3 +132,15 @@ def test_such_mass_does_not_bias_the_shape(name, size):
         h, h.ed.AutoGibbs(model), warmup=100, samples=20_000 if h.name == "numpyro" else 1500
     )
     assert_mean(found["tiny"], 0.5, most_error=0.04)
+
+
+def test_intervals_whose_ends_are_computed(host):
+    h = host
+
+    def model(y):
+        top = h.sample("top", h.dist.Uniform(y.min(), y.max()))
+        h.sample("x", h.dist.Uniform(0 * top, top))
+
+    size = 10_000 if h.name == "numpyro" else 500
+    found = draws(h, h.ed.AutoGibbs(model), h.array([1.0, 2.0, 3.0]), warmup=50, samples=size)
+    assert_mean(np.column_stack([found["top"], found["x"]]), [2, 1], most_error=0.06)

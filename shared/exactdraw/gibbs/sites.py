@@ -73,7 +73,8 @@ def classify(name: str, statement: Statement, biject_to: Any) -> Site:
             f"Site {name!r} is a latent {type(statement.law).__name__}, which exactdraw cannot "
             "sample. Observe it, or write it in terms of other distributions."
         )
-    free_shape = biject_to(support).inverse_shape(shape) if kind in CONTINUOUS else shape
+    # The statement's arrays are good for their shapes only, and an interval's map would use them.
+    free_shape = biject_to(support).inverse_shape(shape) if kind is Kind.JOINT else shape
     return Site(kind, shape, value.dtype, tuple(free_shape))
 
 
