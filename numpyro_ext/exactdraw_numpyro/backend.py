@@ -1,15 +1,29 @@
 """The core's `Backend` protocol in JAX."""
 
+import functools
+import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.tree_util import Partial
 
-from exactdraw.backend import Array, Key, Shape
+from exactdraw.backend import Array, Key, Shape, State
+from exactdraw.envelope.target import Target
+from exactdraw.rejection.trials import ROWS_AT_ONCE
 from exactdraw_numpyro import threefry
+from exactdraw_numpyro.staging import stage
+
+# On rows this short, comparing all pairs fuses into one pass that beats a search or a scatter.
+_SHORT_ROW = 32
+_ROWS_PER_BLOCK, _LANES_PER_PIECE, _DRAWN_LANES_PER_PIECE = 16, 256, 8192
+
 
 # Larger draws are better made where they are used than written to memory.
 _BULK = 2**16
@@ -74,6 +88,9 @@ class JaxBackend:
         return jax.jvp(fn, (x,), (jnp.ones_like(x),))
 
     def searchsorted(self, edges: Array, values: Array) -> Array:
+        if edges.shape[-1] <= _SHORT_ROW:
+            edges = edges if edges.ndim == 1 else edges[..., None, :]
+            return jnp.sum(edges <= values[..., None], axis=-1, dtype=jnp.int32)
         if edges.ndim > 1:
             return jax.vmap(self.searchsorted)(edges, values)
         return jnp.searchsorted(edges, values, side="right")
@@ -86,6 +103,194 @@ class JaxBackend:
 
     def logsumexp(self, x: Array, axis: int = -1) -> Array:
         return jax.nn.logsumexp(x, axis)
+
+    # Coins
+
+    piece_coins = 2**13
+    recomputed = staticmethod(partial(jax.checkpoint, prevent_cse=False))
+
+    def repeat(
+        self,
+        unfinished: Callable[[State], Array],
+        step: Callable[[State], State],
+        init: State,
+        limit: int,
+        *,
+        differentiable: bool = False,
+    ) -> State:
+        if differentiable:
+            # Without the checkpoint, even the steps that are skipped would each keep a workspace.
+            guarded = self.recomputed(lambda s: lax.cond(unfinished(s), step, lambda s: s, s))
+            return lax.fori_loop(0, limit, lambda _, state: guarded(state), init)
+        return lax.while_loop(
+            lambda loop: (loop[0] < limit) & unfinished(loop[1]),
+            lambda loop: (loop[0] + 1, step(loop[1])),
+            (0, init),
+        )[1]
+
+    def with_gradient_of(self, fn: Callable[[Array], Array], x: Array, value: Array) -> Array:
+        result = fn(x)
+        return _with_tangent(lax.stop_gradient(value), result)
+
+    def bernoulli(self, key: Key, probs: Array, shape: Shape) -> Array:
+        high, low = threefry.blocks(key, shape)
+        scaled = probs * 2.0**31
+        whole = jnp.floor(scaled)
+        high_limit, low_limit = (x.astype(jnp.uint32) for x in (whole, (scaled - whole) * 2.0**32))
+        return (high >> 1) < high_limit + (low < low_limit)
+
+    def kth_largest(self, x: Array, k: Array) -> Array:
+        if x.shape[-1] <= _SHORT_ROW:
+            rank = jnp.sum(x[..., None] > x[..., None, :], axis=-2, dtype=jnp.int32)
+            return jnp.min(jnp.where(rank < k[..., None], x, jnp.inf), axis=-1)
+        return _select(x, k)
+
+    def gather(self, x: Array, index: Array) -> Array:
+        return jnp.take_along_axis(x, index, axis=-1, mode="clip")
+
+    def start_at(self, flags: Array, first: Array, dtype: Any) -> Array:
+        place = jnp.arange(flags.shape[-1], dtype=first.dtype) - first[..., None]
+        return ((place == 0) | (flags & (place > 0))).astype(dtype)
+
+    def indicator(self, positions: Array, size: int, dtype: Any) -> Array:
+        if size <= _SHORT_ROW:
+            return jnp.any(positions[..., None] == jnp.arange(size), axis=-2).astype(dtype)
+        zeros = jnp.zeros((*positions.shape[:-1], size), dtype)
+        outside = jnp.where(positions < 0, size, positions)
+        return jnp.put_along_axis(zeros, outside, 1, axis=-1, inplace=False, mode="drop")
+
+    # Envelopes
+
+    def without_gradients(self, fn: Callable[..., Any], target: Target, *args: Any) -> Any:
+        return fn(self, *lax.stop_gradient((target, *args)))
+
+    def take(self, table: Array, index: Array) -> Array:
+        return jnp.take(table, index, axis=-1, mode="clip")
+
+    def take_rows(self, table: Array, index: Array) -> Array:
+        return jnp.take_along_axis(table, index, axis=0, mode="clip")
+
+    def positions(self, mask: Array, size: int) -> Array:
+        index = jnp.arange(mask.shape[0], dtype=jnp.int32)
+        rank = jnp.where(mask, jnp.cumsum(mask, dtype=jnp.int32) - 1, size)
+        return self.scatter(jnp.full(size, mask.shape[0], jnp.int32), rank, index)
+
+    def scatter(self, array: Array, index: Array, values: Array) -> Array:
+        return array.at[index].set(values, mode="drop", wrap_negative_indices=False)
+
+    def blockwise(self, draw: Callable[[Key, int], Array], key: Key, count: int) -> Array:
+        return draw(key, count)
+
+    def by_lanes(self, fn: Callable[..., tuple[Array, ...]], target: Target, *arrays: Array) -> Any:
+        return self._in_pieces(lambda _, *piece: fn(*piece), _LANES_PER_PIECE, target, *arrays)
+
+    def draw_by_lanes(self, draw: Callable[[Target, Key], Any], target: Target, key: Key) -> Any:
+        def piece(first: Array, lanes: Target) -> Any:
+            return draw(lanes, key if first is None else jax.random.fold_in(key, first))
+
+        return self._in_pieces(piece, _DRAWN_LANES_PER_PIECE, target)
+
+    def _in_pieces(self, fn: Callable[..., Any], width: int, target: Target, *arrays: Array) -> Any:
+        """`fn` of the number of a piece's first lane (None for a lone piece), and of the piece."""
+        size = len(target.low)
+        if size <= 2 * width:
+            return fn(None, target, *arrays)
+        # The last lane is repeated to fill the last piece.
+        index = jnp.arange(size + -size % width).reshape(-1, width)
+
+        def piece(lanes: Array) -> tuple[Array, ...]:
+            pick = partial(self.take, index=lanes)
+            return fn(lanes[0], target.map(pick), *map(pick, arrays))
+
+        pieces = (jnp.moveaxis(x, 0, -2) for x in lax.map(piece, index))
+        return tuple(x.reshape(*x.shape[:-2], -1)[..., :size] for x in pieces)
+
+    def reserve(self, array: Array, size: int) -> Array:
+        return jnp.concatenate([array, jnp.repeat(array[-1:], size - array.shape[0], axis=0)])
+
+    def map_rows(self, fn: Callable[..., Array], count: Array, *arrays: Array) -> Array:
+        blocks = [x.reshape(-1, _ROWS_PER_BLOCK, *x.shape[1:]) for x in arrays]
+        shape = jax.eval_shape(fn, *(x[0] for x in blocks))
+
+        # Recomputed in the backward pass, so that a skipped block stores nothing.
+        @jax.checkpoint
+        def block(inputs: tuple[Array, list[Array]]) -> Array:
+            start, rows = inputs
+            return lax.cond(start < count, lambda: fn(*rows), lambda: jnp.zeros_like(shape))
+
+        starts = jnp.arange(0, arrays[0].shape[0], _ROWS_PER_BLOCK)
+        return lax.map(block, (starts, blocks)).reshape(-1, *shape.shape[1:])
+
+    # Compilation and flows
+
+    @staticmethod
+    @functools.cache
+    def compile(fn: Callable[..., Any]) -> Callable[..., Any]:
+        return jax.jit(fn, static_argnums=0, static_argnames=inspect.getfullargspec(fn).kwonlyargs)
+
+    overwrite = staticmethod(
+        jax.jit(lambda array, index, values: array.at[index].set(values), donate_argnums=0)
+    )
+
+    def stage(self, fn: Callable[[Any], Array], example: Any) -> Callable[[Any], Array]:
+        return jax.lax.stop_gradient(stage(fn, example))
+
+    def stage_rows(
+        self, fn: Callable[[Array], Array], point: Array, *, broadcasts: bool
+    ) -> Callable[[Array], Array]:
+        return Partial(_map_rows, self.stage(fn, point))
+
+    def sample(self, distribution: Any, key: Key, shape: Shape) -> Array:
+        return distribution.sample(key, shape)
+
+    def flow_weights(self, like: Array) -> Array:
+        return _flows().initial_weights(like)
+
+    def flow_to_base(self, weights: Array, points: Array) -> tuple[Array, Array]:
+        return _flows().to_base(weights, points)
+
+    def flow_from_base(self, weights: Array, images: Array) -> Array:
+        return _flows().from_base(weights, images)
+
+
+@jax.custom_jvp
+def _with_tangent(value: Array, source: Array) -> Array:
+    """`value`. Unless it is differentiated, XLA drops the work that led to `source`."""
+    return value
+
+
+@_with_tangent.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    return _with_tangent(*primals), tangents[1]
+
+
+def _select(x: Array, k: Array) -> Array:
+    """Bisect on the bits of the k-th largest value, which on a CPU is far faster than a sort."""
+    bits = jnp.finfo(x.dtype).bits
+    words = lax.bitcast_convert_type(x, jnp.dtype(f"uint{bits}"))
+    sign = words.dtype.type(1 << bits - 1)
+    words = jnp.where(words >= sign, ~words, words | sign)
+
+    def narrow(search: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        bit, floor, above = search
+        trial = jnp.sum(words >= (floor | bit)[..., None], axis=-1, dtype=above.dtype)
+        return (
+            bit >> 1,
+            jnp.where(trial >= k, floor | bit, floor),
+            jnp.where(trial >= k, trial, above),
+        )
+
+    start = sign, jnp.zeros(k.shape, words.dtype), jnp.full(k.shape, x.shape[-1], jnp.int32)
+    _, floor, _ = lax.while_loop(lambda s: (s[0] > 0) & jnp.any(s[2] != k), narrow, start)
+    return jnp.min(jnp.where(words >= floor[..., None], x, jnp.inf), axis=-1)
+
+
+def _map_rows(fn: Callable[[Array], Array], points: Array) -> Array:
+    return jax.lax.map(fn, points, batch_size=ROWS_AT_ONCE)
+
+
+def _flows() -> ModuleType:
+    return import_module("exactdraw_numpyro.flows")
 
 
 JAX = JaxBackend()

@@ -9,7 +9,7 @@ from jax.custom_derivatives import SymbolicZero
 from exactdraw.backend import Array
 from exactdraw.envelope import batched, members
 from exactdraw.envelope.target import Target
-from exactdraw_numpyro.envelope_backend import JAX
+from exactdraw_numpyro.backend import JAX
 
 member_at = jax.jit(partial(batched.at, JAX), static_argnames=("member", "shape"))
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from exactdraw.backend import Array
 from exactdraw.envelope import target as targets
 from exactdraw.envelope.target import Target
-from exactdraw_numpyro.envelope_backend import JAX
+from exactdraw_numpyro.backend import JAX
 from exactdraw_numpyro.staging import Staged, stage
 
 

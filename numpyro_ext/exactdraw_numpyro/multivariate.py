@@ -6,8 +6,8 @@ from numpyro.distributions import Distribution
 
 from exactdraw.backend import Array, Key
 from exactdraw.rejection import fitting, sampler
+from exactdraw_numpyro.backend import JAX
 from exactdraw_numpyro.distributions.heavy_tailed import HeavyTailedProposal
-from exactdraw_numpyro.rejection_backend import JAX
 
 
 def rejection(

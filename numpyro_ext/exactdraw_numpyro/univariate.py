@@ -15,7 +15,7 @@ from exactdraw.envelope.arms import Chain
 from exactdraw.envelope.faults import raise_any
 from exactdraw.envelope.results import Draws
 from exactdraw.envelope.target import check_single
-from exactdraw_numpyro.envelope_backend import JAX
+from exactdraw_numpyro.backend import JAX
 from exactdraw_numpyro.implicit import reparametrize
 from exactdraw_numpyro.log_density import make_target
 

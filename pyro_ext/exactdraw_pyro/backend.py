@@ -1,15 +1,33 @@
 """The core's `Backend` protocol in torch."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
+from importlib import import_module
+from operator import itemgetter
+from types import ModuleType
 from typing import Any
 
 import array_api_compat.torch as xp
 import numpy as np
 import torch
-from torch.utils._pytree import tree_map
+from torch.nn.functional import embedding
+from torch.utils._pytree import tree_map, tree_map_only
 
 from exactdraw.backend import Array, Key, Shape, State
+from exactdraw.envelope.target import Target
+from exactdraw.rejection.trials import ROWS_AT_ONCE
+from exactdraw_pyro.validation import leniently
+
+# From this many coins on, a detour through NumPy pays.
+_BULK_COINS = 16_384
+# Broadcasting along rows this short is several times slower than looking them up.
+_SHORT_ROW = 128
+_FEW_EDGES = 32
+# Temporaries for this many draws, or for this many lanes of quadrature, stay in the cache and need
+# no fresh pages from the system.
+_BLOCK, _LANES = 2**16, 1024
+
 
 # From this many bytes on, seeding NumPy's SFC64 from torch and drawing there takes half the time.
 _BULK_BYTES = 2**17
@@ -118,7 +136,11 @@ class TorchBackend:
     value_and_slope = value_and_grad
 
     def searchsorted(self, edges: Array, values: Array) -> Array:
-        return torch.searchsorted(edges.contiguous(), values.contiguous(), right=True)
+        if edges.shape[-1] > _FEW_EDGES or not self._is_bulk(values.shape[-1:], values):
+            return torch.searchsorted(edges.contiguous(), values.contiguous(), right=True)
+        # Counting has no branches to mispredict.
+        passed = self.to_numpy(edges)[..., None] <= self.to_numpy(values)[..., None, :]
+        return torch.from_numpy(passed.sum(-2, dtype=np.uint8).astype(np.int64))
 
     def segment_sum(self, values: Array, ids: Array, size: int) -> Array:
         return values.new_zeros((*values.shape[:-1], size)).index_add(-1, ids, values)
@@ -129,5 +151,229 @@ class TorchBackend:
     def logsumexp(self, x: Array, axis: int = -1) -> Array:
         return torch.logsumexp(x, axis)
 
+    # Coins
+
+    piece_coins = 2**17
+
+    def recomputed(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        return fn
+
+    def repeat(
+        self,
+        unfinished: Callable[[State], Array],
+        step: Callable[[State], State],
+        init: State,
+        limit: int,
+        *,
+        differentiable: bool = False,
+    ) -> State:
+        state = init
+        for _ in range(limit):
+            test = unfinished(state)
+            if self.is_concrete(test) and not test:
+                break
+            state = step(state)
+        return state
+
+    def with_gradient_of(self, fn: Callable[[Array], Array], x: Array, value: Array) -> Array:
+        if self.is_concrete(x) and not (x.requires_grad and torch.is_grad_enabled()):
+            return value
+        result = fn(x)
+        return value + (result - result.detach())
+
+    def bernoulli(self, key: Key, probs: Array, shape: Shape) -> Array:
+        size = math.prod(shape)
+        if not self._is_bulk(shape, probs):
+            probs = probs.double()
+            return self.uniform(key, shape, probs) < probs
+        # One random byte settles a coin, unless it ties with the probability's leading byte.
+        digits = self.bits(key, (size // 4 + 1,), probs).view(torch.uint8)[:size]
+        digits = digits.numpy().reshape(shape)
+        scaled = probs * 256
+        leading = scaled.floor().clamp_(max=255)
+        limit = leading.to(torch.uint8).numpy()
+        result, ties = map(torch.from_numpy, (digits < limit, np.flatnonzero(digits == limit)))
+        remainder = (scaled - leading).expand(shape).take(ties)
+        return result.put_(ties, self.bernoulli(key, remainder, remainder.shape))
+
+    def kth_largest(self, x: Array, k: Array) -> Array:
+        place = (x.shape[-1] - k).clamp(0, x.shape[-1] - 1)
+        if self.is_concrete(k) and k.numel() and place.min() == place.max():
+            return x.kthvalue(int(place.max()) + 1).values
+        return x.sort().values.gather(-1, place.long()[..., None])[..., 0]
+
+    def gather(self, x: Array, index: Array) -> Array:
+        return x.gather(-1, index)
+
+    def start_at(self, flags: Array, first: Array, dtype: Any) -> Array:
+        place = torch.arange(flags.shape[-1], device=flags.device)
+        if len(place) > _SHORT_ROW:
+            flags = (place > first[..., None]).bitwise_and_(flags).scatter_(-1, first[..., None], 1)
+        else:
+            after, at = (
+                embedding(first, m) for m in (place > place[:, None], place == place[:, None])
+            )
+            flags = after.bitwise_and_(flags).bitwise_or_(at)
+        return self._zeros(flags.shape, dtype, flags).copy_(flags)
+
+    def indicator(self, positions: Array, size: int, dtype: Any) -> Array:
+        zeros = self._zeros((*positions.shape[:-1], size), dtype, positions)
+        return zeros.scatter_add_(-1, positions.clamp(min=0), (positions >= 0).to(dtype))
+
+    def _zeros(self, shape: Shape, dtype: Any, like: Array) -> Array:
+        if not self._is_bulk(shape, like):
+            return like.new_zeros(shape, dtype=dtype)
+        # NumPy asks for huge pages, which take a third of the time to touch.
+        memory = np.zeros(math.prod(shape) * dtype.itemsize, np.uint8)
+        return torch.from_numpy(memory).view(dtype).view(shape)
+
+    def _is_bulk(self, shape: Shape, like: Array) -> bool:
+        return math.prod(shape) >= _BULK_COINS and like.is_cpu and self.is_concrete(like)
+
+    # Envelopes
+
+    def without_gradients(self, fn: Callable[..., Any], target: Target, *args: Any) -> Any:
+        if not all(map(self.is_concrete, (target.low, target.high, *target.params))):
+            raise RuntimeError(
+                "LogConcave, ars and arms take as many steps as their target needs, which torch "
+                "cannot trace or vmap. Use jit_compile=False, and batch through params."
+            )
+        device = target.low.device
+
+        def log_density(x: Array, *params: Array) -> Array:
+            with torch.set_grad_enabled(torch.is_tensor(x) and x.requires_grad):
+                value = target.log_density(*(_tensor(part).to(device) for part in (x, *params)))
+            return value.cpu() if torch.is_tensor(x) else self.to_numpy(value)
+
+        fixed = target.map(self.to_numpy)._replace(log_density=log_density)
+        with np.errstate(all="ignore"):
+            result = fn(NUMPY, fixed, *tree_map_only(torch.Tensor, self.to_numpy, args))
+        return tree_map_only((np.ndarray, np.generic), lambda x: _tensor(x).to(device), result)
+
+    def take(self, table: Array, index: Array) -> Array:
+        return table[..., index]
+
+    def take_rows(self, table: Array, index: Array) -> Array:
+        return table.gather(0, index.long())
+
+    def positions(self, mask: Array, size: int) -> Array:
+        return self.xp.nonzero(mask)[0][:size]
+
+    def scatter(self, array: Array, index: Array, values: Array) -> Array:
+        kept = index < len(array)
+        array[index[kept]] = values[kept]
+        return array
+
+    def blockwise(self, draw: Callable[[Key, int], Array], key: Key, count: int) -> Array:
+        first = draw(key, min(_BLOCK, count))
+        result = self.xp.empty(count, dtype=first.dtype, device=first.device)
+        for start in range(0, count, _BLOCK):
+            result[start : start + _BLOCK] = (
+                draw(key, min(_BLOCK, count - start)) if start else first
+            )
+        return result
+
+    def by_lanes(self, fn: Callable[..., tuple[Array, ...]], target: Target, *arrays: Array) -> Any:
+        def piece(start: int) -> tuple[Array, ...]:
+            lanes = itemgetter((..., slice(start, start + _LANES)))
+            return fn(target.map(lanes), *map(lanes, arrays))
+
+        pieces = map(piece, range(0, len(target.low), _LANES))
+        return tuple(self.xp.concat(parts, axis=-1) for parts in zip(*pieces, strict=True))
+
+    def draw_by_lanes(self, draw: Callable[[Target, Key], Any], target: Target, key: Key) -> Any:
+        return draw(target, key)
+
+    def reserve(self, array: Array, size: int) -> Array:
+        return array
+
+    def map_rows(self, fn: Callable[..., Array], count: Array, *arrays: Array) -> Array:
+        return fn(*arrays)
+
+    # Compilation and flows
+
+    def compile(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        return fn
+
+    def stage(self, fn: Callable[[Any], Array], example: Any) -> Callable[[Any], Array]:
+        return functools.partial(leniently, fn)
+
+    def stage_rows(
+        self, fn: Callable[[Array], Array], point: Array, *, broadcasts: bool
+    ) -> Callable[[Array], Array]:
+        return self.stage(fn if broadcasts else self.vmap(fn, chunk_size=ROWS_AT_ONCE), point)
+
+    def sample(self, distribution: Any, key: Key, shape: Shape) -> Array:
+        return distribution.sample(shape)
+
+    def overwrite(self, array: Array, index: Array, values: Array) -> Array:
+        return array.index_put_((index,), values)
+
+    def flow_weights(self, like: Array) -> Array:
+        return _flows().initial_weights(like)
+
+    def flow_to_base(self, weights: Array, points: Array) -> tuple[Array, Array]:
+        return _flows().to_base(weights, points)
+
+    def flow_from_base(self, weights: Array, images: Array) -> Array:
+        return _flows().from_base(weights, images)
+
+
+class NumPyBackend(TorchBackend):
+    """Random numbers and derivatives still come from torch."""
+
+    xp = np
+    stop_gradient = staticmethod(np.asarray)
+
+    def without_gradients(self, fn: Callable[..., Any], target: Target, *args: Any) -> Any:
+        return fn(self, target, *args)
+
+    def asarray(self, x: Any, like: Array = None, dtype: Any = None) -> Array:
+        return np.asarray(x, dtype or like.dtype)
+
+    def bits(self, key: Key, shape: Shape, like: Array) -> Array:
+        return TORCH.bits(key, shape, _tensor(like)).numpy()
+
+    def uniform(self, key: Key, shape: Shape, like: Array) -> Array:
+        return TORCH.uniform(key, shape, _tensor(like)).numpy()
+
+    def value_and_slope(self, fn: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
+        x = _tensor(x)
+        value, slope = map(TORCH.to_numpy, TORCH.value_and_grad(fn, x))
+        # Forward mode is slower, but is safe from a NaN in a branch that `where` skips.
+        if torch.is_inference_mode_enabled() or (np.isnan(slope) & np.isfinite(value)).any():
+            with torch.inference_mode(False), torch.no_grad():
+                slope = TORCH.to_numpy(torch.func.jvp(fn, (x.clone(),), (torch.ones_like(x),))[1])
+        return value, slope
+
+    def searchsorted(self, edges: Array, values: Array) -> Array:
+        return TORCH.searchsorted(_tensor(edges), _tensor(values)).numpy()
+
+    def take(self, table: Array, index: Array) -> Array:
+        return table.take(index, axis=-1)
+
+    def take_rows(self, table: Array, index: Array) -> Array:
+        return np.take_along_axis(table, index, axis=0)
+
+    def sigmoid(self, x: Array) -> Array:
+        return 1 / (1 + np.exp(-x))
+
+    def logsumexp(self, x: Array, axis: int = -1) -> Array:
+        top = x.max(axis)
+        return top + np.log(np.exp(x - np.expand_dims(top, axis)).sum(axis))
+
+
+def _tensor(x: Array) -> Array:
+    """`x` as a tensor, in the same memory where torch can take that."""
+    if torch.is_tensor(x):
+        return x
+    shareable = isinstance(x, np.ndarray) and x.flags.writeable
+    return torch.from_numpy(x if shareable else np.array(x))
+
+
+def _flows() -> ModuleType:
+    return import_module("exactdraw_pyro.flows")
+
 
 TORCH = TorchBackend()
+NUMPY = NumPyBackend()

@@ -9,7 +9,7 @@ import torch
 from exactdraw.backend import Array
 from exactdraw.envelope import target as targets
 from exactdraw.envelope.target import Target
-from exactdraw_pyro.envelope_backend import TORCH
+from exactdraw_pyro.backend import TORCH
 
 
 class LogDensity:

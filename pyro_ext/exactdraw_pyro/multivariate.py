@@ -7,8 +7,8 @@ from torch.distributions import Distribution
 
 from exactdraw.backend import Array
 from exactdraw.rejection import fitting, sampler
+from exactdraw_pyro.backend import TORCH
 from exactdraw_pyro.distributions.heavy_tailed import HeavyTailedProposal
-from exactdraw_pyro.rejection_backend import TORCH
 
 
 # Both functions climb by gradients, which inference mode would silently set to zero.

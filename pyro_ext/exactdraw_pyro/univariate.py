@@ -12,7 +12,7 @@ from exactdraw.envelope.arms import Chain
 from exactdraw.envelope.faults import raise_any
 from exactdraw.envelope.results import Draws
 from exactdraw.envelope.target import check_single
-from exactdraw_pyro.envelope_backend import TORCH
+from exactdraw_pyro.backend import TORCH
 from exactdraw_pyro.log_density import make_target
 
 

@@ -108,3 +108,107 @@ class Backend(Protocol):
 
     def logsumexp(self, x: Array, axis: int = -1) -> Array:
         """log(sum(exp(x))) along `axis`."""
+
+    # Coins
+
+    piece_coins: int
+    """How many coins to work on at once: enough to outweigh a call, few enough for the cache."""
+
+    def recomputed(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """`fn`, whose workspace the host may rebuild for a gradient instead of keeping it."""
+
+    def repeat(
+        self,
+        unfinished: Callable[[State], Array],
+        step: Callable[[State], State],
+        init: State,
+        limit: int,
+        *,
+        differentiable: bool = False,
+    ) -> State:
+        """`while_loop` for at most `limit` steps, which if `differentiable` passes gradients on.
+
+        A host that cannot trace the test takes every step, so `step` must leave a finished
+        state as it is.
+        """
+
+    def with_gradient_of(self, fn: Callable[[Array], Array], x: Array, value: Array) -> Array:
+        """The constant `value` with the derivatives of `fn` at `x`, computed only if needed."""
+
+    def bernoulli(self, key: Key, probs: Array, shape: Shape) -> Array:
+        """Booleans that are true with probability `probs`, to within 2^-63 in any dtype."""
+
+    def kth_largest(self, x: Array, k: Array) -> Array:
+        """The k-th largest value along the last axis, for `k` >= 1 with the other axes of `x`."""
+
+    def gather(self, x: Array, index: Array) -> Array:
+        """`take_along_axis` on the last axis, for indices that are known to be in range."""
+
+    def start_at(self, flags: Array, first: Array, dtype: Any) -> Array:
+        """`flags` with the one at `first` set and the earlier ones cleared, along the last axis."""
+
+    def indicator(self, positions: Array, size: int, dtype: Any) -> Array:
+        """Vectors of length `size` with ones at the distinct `positions` that are not -1."""
+
+    # Envelopes
+
+    def without_gradients(self, fn: Callable[..., Any], target: Any, *args: Any) -> Any:
+        """`fn(backend, target, *args)` as a constant, in whichever backend does that fastest."""
+
+    def take(self, table: Array, index: Array) -> Array:
+        """`table[..., index]` for a vector `index`, which may hold the padding of `positions`."""
+
+    def take_rows(self, table: Array, index: Array) -> Array:
+        """`take_along_axis` on the leading axis, for an `index` that is in range."""
+
+    def positions(self, mask: Array, size: int) -> Array:
+        """The first `size` true positions of a vector. A host may pad them with its length."""
+
+    def scatter(self, array: Array, index: Array, values: Array) -> Array:
+        """`array` with `values` at `index` of its last axis, skipping any index past the end.
+
+        `array` itself may be overwritten.
+        """
+
+    def blockwise(self, draw: Callable[[Key, int], Array], key: Key, count: int) -> Array:
+        """`draw(key, count)`, a vector of independent draws, made in pieces if that is faster."""
+
+    def by_lanes(self, fn: Callable[..., tuple[Array, ...]], target: Any, *arrays: Array) -> Any:
+        """`fn(target, *arrays)`, with lanes on every last axis, in pieces if that is faster."""
+
+    def draw_by_lanes(self, draw: Callable[[Any, Key], Any], target: Any, key: Key) -> Any:
+        """Like `by_lanes`, for a lighter function that needs a key for each piece."""
+
+    def reserve(self, array: Array, size: int) -> Array:
+        """`array`, ready to grow to `size` rows in a loop. A host may repeat its last row."""
+
+    def map_rows(self, fn: Callable[..., Array], count: Array, *arrays: Array) -> Array:
+        """`fn(*arrays)`, for a function of each row alone that is 0 past the first `count` rows."""
+
+    # Compilation and flows
+
+    def compile(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """`fn(backend, ...)`, compiled once for each shape and each keyword-only argument."""
+
+    def stage(self, fn: Callable[[Any], Array], example: Any) -> Callable[[Any], Array]:
+        """A user's `fn`, for inputs like `example`, as an argument for compiled functions."""
+
+    def stage_rows(
+        self, fn: Callable[[Array], Array], point: Array, *, broadcasts: bool
+    ) -> Callable[[Array], Array]:
+        """`stage`, for any number of rows like `point`. `fn` takes one unless it `broadcasts`."""
+
+    def sample(self, distribution: Any, key: Key, shape: Shape) -> Array:
+        """Draws from one of the host's distributions."""
+
+    def overwrite(self, array: Array, index: Array, values: Array) -> Array:
+        """`put` without a copy. The old `array` must not be used again."""
+
+    def flow_weights(self, like: Array) -> Array:
+        """The flat weights at which the flow on points like `like` is the identity."""
+
+    def flow_to_base(self, weights: Array, points: Array) -> tuple[Array, Array]:
+        """The flow's images of the rows of `points`, and its log Jacobian at each."""
+
+    def flow_from_base(self, weights: Array, images: Array) -> Array:
+        """The inverse of `flow_to_base`."""

@@ -8,8 +8,8 @@ from scipy.special import logit
 
 from exactdraw.counts.density import RECURSION_COINS
 from exactdraw.counts.spectrum import FIXED_PERIOD_COINS
-from exactdraw_numpyro.counts_backend import JAX
-from exactdraw_pyro.counts_backend import TORCH
+from exactdraw_numpyro.backend import JAX
+from exactdraw_pyro.backend import TORCH
 from tests.counts import oracle
 from tests.counts.oracle import assert_close
 

@@ -7,8 +7,8 @@ from scipy import stats
 from exactdraw.counts import pareto
 from exactdraw.counts.arguments import bounded
 from exactdraw.counts.law import Coins, settle
-from exactdraw_numpyro.counts_backend import JAX
-from exactdraw_pyro.counts_backend import TORCH
+from exactdraw_numpyro.backend import JAX
+from exactdraw_pyro.backend import TORCH
 from tests.counts import oracle
 
 INF = np.inf

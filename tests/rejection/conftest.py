@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from exactdraw_numpyro.rejection_backend import JAX
-from exactdraw_pyro.rejection_backend import TORCH
+from exactdraw_numpyro.backend import JAX
+from exactdraw_pyro.backend import TORCH
 
 
 @pytest.fixture

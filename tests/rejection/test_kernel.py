@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from exactdraw.rejection import chain
-from exactdraw_pyro.rejection_backend import TORCH
+from exactdraw_pyro.backend import TORCH
 
 
 @pytest.mark.parametrize("log_bound", [-5.0, 5.5])

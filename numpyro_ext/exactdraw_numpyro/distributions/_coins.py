@@ -15,7 +15,7 @@ from numpyro.distributions.batch_util import promote_batch_shape
 from exactdraw.backend import Array
 from exactdraw.counts import arguments
 from exactdraw.counts.law import Law, logits_of, probs_of, with_batch_rank
-from exactdraw_numpyro.counts_backend import JAX
+from exactdraw_numpyro.backend import JAX
 
 
 def _flatten(law: Law) -> tuple[tuple[Any, ...], tuple[Any, ...]]:

@@ -7,7 +7,7 @@ from numpyro.distributions.transforms import Transform, biject_to
 
 from exactdraw.backend import Array
 from exactdraw.envelope import support
-from exactdraw_numpyro.envelope_backend import JAX
+from exactdraw_numpyro.backend import JAX
 
 
 class Bounds(constraints.interval):

@@ -9,7 +9,7 @@ from numpyro.distributions.util import validate_sample
 
 from exactdraw.backend import Array, Key, Shape
 from exactdraw.rejection import trials
-from exactdraw_numpyro.rejection_backend import JAX
+from exactdraw_numpyro.backend import JAX
 
 
 class HeavyTailedProposal(Distribution):

@@ -17,8 +17,8 @@ from exactdraw.envelope import batched, members, support
 from exactdraw.envelope.faults import raise_any
 from exactdraw.envelope.members import Outcome
 from exactdraw.envelope.target import Target
+from exactdraw_numpyro.backend import JAX
 from exactdraw_numpyro.distributions.bounds import Bounds
-from exactdraw_numpyro.envelope_backend import JAX
 from exactdraw_numpyro.implicit import member_at, reparametrize
 from exactdraw_numpyro.log_density import make_target, unstack
 

@@ -9,7 +9,7 @@ from numpyro.distributions import constraints
 
 from exactdraw.backend import Array, Key, Shape
 from exactdraw.counts import arguments, poisson_binomial
-from exactdraw_numpyro.counts_backend import JAX
+from exactdraw_numpyro.backend import JAX
 from exactdraw_numpyro.distributions._coins import CoinDistribution, compiled
 
 

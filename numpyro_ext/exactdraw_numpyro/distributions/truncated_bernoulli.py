@@ -19,8 +19,8 @@ from numpyro.primitives import _PYRO_STACK
 from exactdraw.backend import Array, Key, Shape
 from exactdraw.counts import arguments, density, information, inverse, moments, sampling, support
 from exactdraw.counts.law import Law
+from exactdraw_numpyro.backend import JAX
 from exactdraw_numpyro.constraints import BinaryCount
-from exactdraw_numpyro.counts_backend import JAX
 from exactdraw_numpyro.distributions._coins import CoinDistribution, compiled, with_traced_bounds
 
 

@@ -13,7 +13,7 @@ from exactdraw.backend import Array, Key, Shape
 from exactdraw.gibbs import refusals
 from exactdraw.gibbs.model import Fn, Run, Values
 from exactdraw.gibbs.sites import Statement
-from exactdraw_numpyro.counts_backend import JAX
+from exactdraw_numpyro.backend import JAX
 from exactdraw_numpyro.infer import tracing
 
 _WRAPPERS = (dist.Independent, dist.ExpandedDistribution, dist.MaskedDistribution)

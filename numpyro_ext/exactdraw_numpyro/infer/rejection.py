@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from exactdraw.gibbs.model import Model
 from exactdraw.gibbs.planner import Plan
 from exactdraw.rejection import move
+from exactdraw_numpyro.backend import JAX
 from exactdraw_numpyro.infer.kernel import Kernel
-from exactdraw_numpyro.rejection_backend import JAX
 
 
 class _Move(move.RejectionMove):

@@ -13,7 +13,7 @@ from exactdraw.backend import Array, Shape
 from exactdraw.counts import arguments
 from exactdraw.counts.arrays import shape_of
 from exactdraw.counts.law import Law, logits_of, probs_of
-from exactdraw_pyro.counts_backend import TORCH
+from exactdraw_pyro.backend import TORCH
 
 
 class CoinDistribution(TorchDistribution):

@@ -5,7 +5,7 @@ from torch.distributions import Transform, biject_to, transform_to
 
 from exactdraw.backend import Array
 from exactdraw.envelope import support
-from exactdraw_pyro.envelope_backend import TORCH
+from exactdraw_pyro.backend import TORCH
 
 
 class Bounds(constraints.interval):

@@ -8,7 +8,7 @@ from pyro.distributions import TorchDistribution, constraints
 
 from exactdraw.backend import Array, Shape
 from exactdraw.rejection import trials
-from exactdraw_pyro.rejection_backend import TORCH
+from exactdraw_pyro.backend import TORCH
 
 
 class HeavyTailedProposal(TorchDistribution):

@@ -13,8 +13,8 @@ from exactdraw.backend import Array, Shape
 from exactdraw.envelope import batched, members, support
 from exactdraw.envelope.faults import Fault, TargetError, raise_any
 from exactdraw.envelope.members import Outcome
+from exactdraw_pyro.backend import TORCH
 from exactdraw_pyro.distributions.bounds import Bounds
-from exactdraw_pyro.envelope_backend import TORCH
 from exactdraw_pyro.log_density import as_it_is_now, make_target
 
 

@@ -7,7 +7,7 @@ from torch.distributions import constraints
 
 from exactdraw.backend import Array, Shape
 from exactdraw.counts import arguments, poisson_binomial
-from exactdraw_pyro.counts_backend import TORCH
+from exactdraw_pyro.backend import TORCH
 from exactdraw_pyro.distributions._coins import CoinDistribution
 
 

@@ -13,8 +13,8 @@ from torch.distributions import Bernoulli, Distribution, Independent, register_k
 from exactdraw.backend import Array, Shape
 from exactdraw.counts import arguments, density, information, inverse, moments, sampling, support
 from exactdraw.counts.law import Law
+from exactdraw_pyro.backend import TORCH
 from exactdraw_pyro.constraints import BinaryCount
-from exactdraw_pyro.counts_backend import TORCH
 from exactdraw_pyro.distributions._coins import CoinDistribution
 
 

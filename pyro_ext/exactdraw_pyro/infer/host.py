@@ -18,7 +18,7 @@ from exactdraw.gibbs.model import Fn, Run, Values
 from exactdraw.gibbs.sites import Field, Statement
 from exactdraw.tracing import graph
 from exactdraw.tracing.graph import Node
-from exactdraw_pyro.counts_backend import TORCH
+from exactdraw_pyro.backend import TORCH
 from exactdraw_pyro.infer import operations, tracing
 from exactdraw_pyro.infer.compiling import Compiled
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from exactdraw.gibbs.model import Model
 from exactdraw.gibbs.planner import Plan
 from exactdraw.rejection import move
+from exactdraw_pyro.backend import TORCH
 from exactdraw_pyro.infer.kernel import Kernel
-from exactdraw_pyro.rejection_backend import TORCH
 
 
 class _Move(move.RejectionMove):

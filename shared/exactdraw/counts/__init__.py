@@ -4,7 +4,6 @@
 `information` and `sampling` answer from those.
 """
 
-from exactdraw.counts.backend import CountsBackend
 from exactdraw.counts.sampling import draw
 
-__all__ = ["CountsBackend", "draw"]
+__all__ = ["draw"]

@@ -4,17 +4,16 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from exactdraw.backend import Array
+from exactdraw.backend import Array, Backend
 from exactdraw.counts.arrays import arange, pad, row_numbers, shape_of
-from exactdraw.counts.backend import CountsBackend
 from exactdraw.counts.law import Coins, Law
 
 Results = tuple[Array, ...]
 """Arrays that all start with the batch axes."""
-Computation = Callable[[CountsBackend, Law], Results]
+Computation = Callable[[Backend, Law], Results]
 
 
-def over_rows(be: CountsBackend, fn: Computation, law: Law) -> Results:
+def over_rows(be: Backend, fn: Computation, law: Law) -> Results:
     """`fn(be, law)`. Rows that share their coins and differ in one bound share the work."""
     xp, batch, like = be.xp, law.batch_shape, law.coins.given
     varying = [math.prod(shape_of(bound)) > 1 for bound in (law.at_least, law.at_most)]
@@ -30,7 +29,7 @@ def over_rows(be: CountsBackend, fn: Computation, law: Law) -> Results:
     return tuple(xp.reshape(t, (-1, *shape_of(t)[1 + len(batch) :]))[index] for t in tables)
 
 
-def _in_pieces(be: CountsBackend, fn: Computation, law: Law) -> Results:
+def _in_pieces(be: Backend, fn: Computation, law: Law) -> Results:
     """`fn` of a few rows at a time, so that its workspace stays in the cache."""
     xp, batch, size = be.xp, law.batch_shape, law.coins.size
     rows = math.prod(batch)

@@ -1,14 +1,13 @@
 """Categorical draws that stay accurate in single precision however many categories there are."""
 
-from exactdraw.backend import Array, Key, Shape
+from exactdraw.backend import Array, Backend, Key, Shape
 from exactdraw.counts.arrays import ByRow, blocks, row_numbers, shape_of
-from exactdraw.counts.backend import CountsBackend
 
 MAX_SEARCH = 1024
 """One uniform number in single precision tells this many equal categories apart to 1e-4."""
 
 
-def categorical(be: CountsBackend, key: Key, weights: Array, shape: Shape) -> Array:
+def categorical(be: Backend, key: Key, weights: Array, shape: Shape) -> Array:
     """Positions along the last axis of `weights`, whose other axes broadcast to `shape`."""
     xp = be.xp
     *rows, size = shape_of(weights)

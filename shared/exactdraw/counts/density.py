@@ -3,10 +3,9 @@
 import math
 from typing import NamedTuple
 
-from exactdraw.backend import Array
+from exactdraw.backend import Array, Backend
 from exactdraw.counts import non_zero
 from exactdraw.counts.arrays import arange, count, nan_unless
-from exactdraw.counts.backend import CountsBackend
 from exactdraw.counts.batching import over_rows
 from exactdraw.counts.law import Law, Rows, settle
 from exactdraw.counts.spectrum import bounded_terms, count_pmf, spectrum_of
@@ -31,7 +30,7 @@ class Density(NamedTuple):
     """Whether the bounds leave one outcome, whose log probability is then 0 free of rounding."""
 
 
-def tilted_mass(be: CountsBackend, law: Law, rows: Rows) -> tuple[Tilt, Tilted, Array]:
+def tilted_mass(be: Backend, law: Law, rows: Rows) -> tuple[Tilt, Tilted, Array]:
     """A tilt, the coins after it, and the sum of P(count) times `count_weights` under them."""
     xp, size = be.xp, law.coins.size
     few = size <= RECURSION_COINS
@@ -47,18 +46,18 @@ def tilted_mass(be: CountsBackend, law: Law, rows: Rows) -> tuple[Tilt, Tilted, 
     return tilt, coins, mass
 
 
-def log_normalizer(be: CountsBackend, law: Law) -> Array:
+def log_normalizer(be: Backend, law: Law) -> Array:
     """log P(count in bounds) under the independent coins."""
     return over_rows(be, _log_normalizer, law)[0]
 
 
-def _log_normalizer(be: CountsBackend, law: Law) -> tuple[Array]:
+def _log_normalizer(be: Backend, law: Law) -> tuple[Array]:
     rows = settle(be, law)
     tilt, coins, mass = tilted_mass(be, law, rows)
     return (nan_unless(be, rows.valid, be.xp.log(mass) + log_scale(be, rows.coins, tilt, coins)),)
 
 
-def log_prob(be: CountsBackend, law: Law, value: Array) -> Array:
+def log_prob(be: Backend, law: Law, value: Array) -> Array:
     xp, density = be.xp, Density(*over_rows(be, _density, law))
     on = value == 1
     terms = xp.where(on, density.log_on, xp.where(value == 0, density.log_off, -math.inf))
@@ -69,7 +68,7 @@ def log_prob(be: CountsBackend, law: Law, value: Array) -> Array:
     return nan_unless(be, ~xp.isnan(density.log_mass), xp.where(inside, result, -math.inf))
 
 
-def _density(be: CountsBackend, law: Law) -> Density:
+def _density(be: Backend, law: Law) -> Density:
     rows = settle(be, law)
     tilt, coins, mass = tilted_mass(be, law, rows)
     log_mass = nan_unless(be, rows.valid, be.xp.log(mass))

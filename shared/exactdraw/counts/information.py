@@ -2,10 +2,9 @@
 
 import math
 
-from exactdraw.backend import Array
+from exactdraw.backend import Array, Backend
 from exactdraw.counts.arguments import broadcast
 from exactdraw.counts.arrays import nan_unless, snap
-from exactdraw.counts.backend import CountsBackend
 from exactdraw.counts.batching import over_rows
 from exactdraw.counts.law import Law, Rows
 from exactdraw.counts.moments import Solved, excess_moments, marginals, possible_sides, solve
@@ -17,11 +16,11 @@ NO_FORMULA = (
 )
 
 
-def entropy(be: CountsBackend, law: Law) -> Array:
+def entropy(be: Backend, law: Law) -> Array:
     return over_rows(be, _entropy, law)[0]
 
 
-def _entropy(be: CountsBackend, law: Law) -> tuple[Array]:
+def _entropy(be: Backend, law: Law) -> tuple[Array]:
     solved = solve(be, law)
     log_on, log_off = _finite_logs(be, solved.coins)
     on, off = marginals(be, solved)
@@ -29,7 +28,7 @@ def _entropy(be: CountsBackend, law: Law) -> tuple[Array]:
     return (_not_negative(be, total - be.xp.sum(on * log_on + off * log_off, axis=-1)),)
 
 
-def kl_divergence(be: CountsBackend, p: Law, q: Law) -> Array:
+def kl_divergence(be: Backend, p: Law, q: Law) -> Array:
     """E_p[log p - log q]. Both logs are linear in the coins, so the marginals of p suffice."""
     if p.coins.size != q.coins.size:
         raise ValueError(
@@ -49,7 +48,7 @@ def kl_divergence(be: CountsBackend, p: Law, q: Law) -> Array:
     return nan_unless(be, ours.rows.valid & theirs.rows.valid, total)
 
 
-def _covers(be: CountsBackend, outer: Rows, inner: Rows) -> Array:
+def _covers(be: Backend, outer: Rows, inner: Rows) -> Array:
     """Whether every outcome that is possible under `inner` is possible under `outer`."""
     low, high = inner.feasible_counts(be)
     can_be_on, can_be_off = possible_sides(be, inner)
@@ -57,15 +56,15 @@ def _covers(be: CountsBackend, outer: Rows, inner: Rows) -> Array:
     return (low >= outer.low) & (high <= outer.high) & ~be.xp.any(barred, axis=-1)
 
 
-def _mean_excess(be: CountsBackend, law: Law, solved: Solved) -> Array:
+def _mean_excess(be: Backend, law: Law, solved: Solved) -> Array:
     return be.xp.zeros_like(solved.mass) if law.exact else excess_moments(be, solved)[0]
 
 
-def _finite_logs(be: CountsBackend, coins: Tilted) -> tuple[Array, Array]:
+def _finite_logs(be: Backend, coins: Tilted) -> tuple[Array, Array]:
     """The logs of both sides, with 0 for a side that never comes up, since 0 log 0 is 0."""
     log_rare = be.xp.where(coins.log_rare == -math.inf, 0, coins.log_rare)
     return coins._replace(log_rare=log_rare).log_on_and_off(be)
 
 
-def _not_negative(be: CountsBackend, x: Array) -> Array:
+def _not_negative(be: Backend, x: Array) -> Array:
     return snap(be, x, be.xp.where(x < 0, 0, x))

@@ -12,7 +12,6 @@ import numpy as np
 from exactdraw.backend import Array, Backend
 from exactdraw.counts.arguments import as_numpy, first
 from exactdraw.counts.arrays import count, nan_unless
-from exactdraw.counts.backend import CountsBackend
 from exactdraw.counts.law import Coins, Law
 from exactdraw.counts.moments import Solved, excess_moments, marginals, solve
 
@@ -44,7 +43,7 @@ def check_mean(be: Backend, wanted: Law) -> None:
         )
 
 
-def fitted_coins(be: CountsBackend, wanted: Law) -> Coins:
+def fitted_coins(be: Backend, wanted: Law) -> Coins:
     """Coins with the wanted inclusion probabilities. Rows that cannot have them are NaN."""
     xp = be.xp
     mean = xp.broadcast_to(wanted.coins.probs, (*wanted.batch_shape, wanted.coins.size))
@@ -84,7 +83,7 @@ def _reachable(xp: Any, total: Array, low: Array, high: Array) -> Array:
     return (total + slack >= low) & (total - slack <= high)
 
 
-def _improve(be: CountsBackend, law: Law, mean: Array, logits: Array) -> _Fit:
+def _improve(be: Backend, law: Law, mean: Array, logits: Array) -> _Fit:
     """Move the logits apart by their own errors, and together by the error in the count."""
     xp, solved = be.xp, solve(be, replace(law, coins=Coins(None, logits, None)))
     on, off = marginals(be, solved)
@@ -100,7 +99,7 @@ def _improve(be: CountsBackend, law: Law, mean: Array, logits: Array) -> _Fit:
     return _Fit(logits + move, xp.max(xp.abs(move) * xp.sqrt(weight), axis=-1))
 
 
-def _common_move(be: CountsBackend, solved: Solved, total: Array) -> Array:
+def _common_move(be: Backend, solved: Solved, total: Array) -> Array:
     """A Newton step on the log odds of the expected count within its range."""
     xp, anchor = be.xp, solved.tilt.anchor
     excess, variance = excess_moments(be, solved)

@@ -3,10 +3,9 @@
 import math
 from typing import Any, NamedTuple
 
-from exactdraw.backend import Array
+from exactdraw.backend import Array, Backend
 from exactdraw.counts.arguments import check_entries
 from exactdraw.counts.arrays import arange, count, nan_unless, pieces_of, shape_of, snap
-from exactdraw.counts.backend import CountsBackend
 from exactdraw.counts.batching import over_rows
 from exactdraw.counts.density import tilted_mass
 from exactdraw.counts.law import Law, Rows, settle
@@ -27,7 +26,7 @@ class Solved(NamedTuple):
     mass: Array
 
 
-def solve(be: CountsBackend, law: Law) -> Solved:
+def solve(be: Backend, law: Law) -> Solved:
     rows = settle(be, law)
     tilt = find_tilt(be, rows)
     coins = tilted(be, rows.coins, tilt)
@@ -37,7 +36,7 @@ def solve(be: CountsBackend, law: Law) -> Solved:
     return Solved(rows, tilt, coins, spectrum, terms / mass[..., None], mass)
 
 
-def marginals(be: CountsBackend, solved: Solved) -> tuple[Array, Array]:
+def marginals(be: Backend, solved: Solved) -> tuple[Array, Array]:
     """P(coin is on) and P(coin is off), each accurate even when it is tiny.
 
     Each comes from dividing the coin's own factor out of the characteristic function.
@@ -52,21 +51,21 @@ def marginals(be: CountsBackend, solved: Solved) -> tuple[Array, Array]:
     return nan_unless(be, valid, on / (on + off), 1), nan_unless(be, valid, off / (on + off), 1)
 
 
-def possible_sides(be: CountsBackend, rows: Rows) -> tuple[Array, Array]:
+def possible_sides(be: Backend, rows: Rows) -> tuple[Array, Array]:
     """Whether some outcome has the coin on, and whether some outcome has it off."""
     sure, never = rows.logits == math.inf, rows.logits == -math.inf
     room, slack = (rows.high > rows.sure)[..., None], (rows.low < rows.possible)[..., None]
     return sure | (room & ~never), never | (slack & ~sure)
 
 
-def count_window(be: CountsBackend, solved: Solved) -> tuple[Array, Array]:
+def count_window(be: Backend, solved: Solved) -> tuple[Array, Array]:
     """The counts that hold all the mass within the bounds, and their probabilities."""
     counts, pmf = window(be, solved.spectrum, solved.rows.coins.size)
     pmf = pmf * count_weights(be, solved.rows, solved.tilt, counts)
     return counts, pmf / be.xp.sum(pmf, axis=-1, keepdims=True)
 
 
-def excess_moments(be: CountsBackend, solved: Solved) -> tuple[Array, Array]:
+def excess_moments(be: Backend, solved: Solved) -> tuple[Array, Array]:
     """The mean of (count - anchor), and the variance of the count."""
     xp, (counts, pmf) = be.xp, count_window(be, solved)
     excess = counts - solved.tilt.anchor[..., None]
@@ -74,7 +73,7 @@ def excess_moments(be: CountsBackend, solved: Solved) -> tuple[Array, Array]:
     return mean, xp.sum(pmf * (excess - mean[..., None]) ** 2, axis=-1)
 
 
-def mean(be: CountsBackend, law: Law) -> Array:
+def mean(be: Backend, law: Law) -> Array:
     if not law.non_zero:
         return over_rows(be, _marginals, law)[0]
     rows = settle(be, law)
@@ -83,12 +82,12 @@ def mean(be: CountsBackend, law: Law) -> Array:
     return nan_unless(be, rows.valid, snap(be, ratio, be.xp.clip(ratio, 0, 1)), 1)
 
 
-def variance(be: CountsBackend, law: Law) -> Array:
+def variance(be: Backend, law: Law) -> Array:
     on, off = over_rows(be, _marginals, law)
     return on * off
 
 
-def mode(be: CountsBackend, law: Law, dtype: Any) -> Array:
+def mode(be: Backend, law: Law, dtype: Any) -> Array:
     """The coins that are likelier on than off, or as many of the likeliest as the bounds ask."""
     xp, rows = be.xp, settle(be, law)
     ones = xp.minimum(xp.maximum(count(be, rows.logits > 0), rows.low), rows.high)
@@ -96,7 +95,7 @@ def mode(be: CountsBackend, law: Law, dtype: Any) -> Array:
     return nan_unless(be, rows.valid, xp.astype(largest(be, logits, ones)[0], dtype), 1)
 
 
-def pairwise_mean(be: CountsBackend, law: Law) -> Array:
+def pairwise_mean(be: Backend, law: Law) -> Array:
     """E[s_i s_j], which is a matrix of low rank off its diagonal."""
     xp, solved = be.xp, solve(be, law)
     on, off = solved.coins.on_and_off(be)
@@ -121,16 +120,16 @@ def check_pairwise(shape: tuple[int, ...]) -> None:
     check_entries("pairwise_mean()", (*shape, shape[-1]), remedy)
 
 
-def _marginals(be: CountsBackend, law: Law) -> tuple[Array, Array]:
+def _marginals(be: Backend, law: Law) -> tuple[Array, Array]:
     return marginals(be, solve(be, law))
 
 
-def _rotation(be: CountsBackend, spectrum: Spectrum) -> Array:
+def _rotation(be: Backend, spectrum: Spectrum) -> Array:
     """exp(i w) at each frequency."""
     return 1 + turn(be, spectrum, spectrum.nodes[1:2])[..., 0, :]
 
 
-def _divided_sums(be: CountsBackend, solved: Solved) -> tuple[Array, ...]:
+def _divided_sums(be: Backend, solved: Solved) -> tuple[Array, ...]:
     """The Fourier sums for counts 1, 0 and -1 away, over each coin's `_factor_size`."""
     xp, terms, rare, size = be.xp, solved.terms, solved.coins.rare, solved.rows.coins.size
     rotation = _rotation(be, solved.spectrum)
@@ -146,7 +145,7 @@ def _divided_sums(be: CountsBackend, solved: Solved) -> tuple[Array, ...]:
     return xp.unstack(xp.reshape(sums, (*shape_of(sums)[:-2], -1))[..., :size], axis=-2)
 
 
-def _factor_size(be: CountsBackend, rare: Array, rotation: Array) -> Array:
+def _factor_size(be: Backend, rare: Array, rotation: Array) -> Array:
     """|off + on exp(i w)|^2, with frequencies and coins on the last two axes."""
     gap = be.xp.abs(1 + rotation[..., None]) ** 2
     rare = rare[..., None, :]

@@ -5,7 +5,6 @@ from typing import Any
 
 from exactdraw.backend import Array, Backend, Key, Shape
 from exactdraw.counts.arrays import shape_of
-from exactdraw.counts.backend import CountsBackend
 from exactdraw.counts.categorical import categorical
 from exactdraw.counts.law import Rows
 from exactdraw.counts.tilt import Tilt, Tilted, tilted
@@ -35,7 +34,7 @@ def mass(be: Backend, rows: Rows, coins: Tilted) -> Array:
     return xp.where(rows.valid, result, 1)
 
 
-def sample(be: CountsBackend, key: Key, rows: Rows, shape: Shape, dtype: Any) -> Array:
+def sample(be: Backend, key: Key, rows: Rows, shape: Shape, dtype: Any) -> Array:
     """Stratify on the first coin that is on: those before it are off, those after it are free."""
     xp, (first_key, free_key) = be.xp, be.split(key)
     log_on, log_off = tilted(be, rows.coins, find_tilt(be, rows)).log_on_and_off(be)
@@ -44,7 +43,7 @@ def sample(be: CountsBackend, key: Key, rows: Rows, shape: Shape, dtype: Any) ->
     return be.start_at(flip(be, free_key, rows, shape), first, dtype)
 
 
-def flip(be: CountsBackend, key: Key, rows: Rows, shape: Shape) -> Array:
+def flip(be: Backend, key: Key, rows: Rows, shape: Shape) -> Array:
     """Independent coins. The rarer side is the one drawn, since its probability is accurate."""
     xp, shape, logits = be.xp, (*shape, rows.coins.size), rows.logits
     total, period = math.prod(shape), math.prod(shape_of(logits))

@@ -9,9 +9,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from exactdraw.backend import Array, Key, Shape
+from exactdraw.backend import Array, Backend, Key, Shape
 from exactdraw.counts.arrays import count, in_chunks, row_numbers, shape_of
-from exactdraw.counts.backend import CountsBackend
 from exactdraw.counts.categorical import categorical
 from exactdraw.counts.law import Rows
 from exactdraw.counts.spectrum import spectrum_of, window
@@ -29,7 +28,7 @@ class _Attempt(NamedTuple):
 
 
 def sample(
-    be: CountsBackend,
+    be: Backend,
     key: Key,
     rows: Rows,
     shape: Shape,
@@ -52,7 +51,7 @@ def sample(
     return xp.reshape(draws, (*shape, shape_of(draws)[-1]))
 
 
-def sample_count(be: CountsBackend, key: Key, rows: Rows, shape: Shape) -> Array:
+def sample_count(be: Backend, key: Key, rows: Rows, shape: Shape) -> Array:
     """Draws of the count, given that it lies within the bounds."""
     xp, tilt = be.xp, find_tilt(be, rows)
     spectrum = spectrum_of(be, tilted(be, rows.coins, tilt))
@@ -64,7 +63,7 @@ def sample_count(be: CountsBackend, key: Key, rows: Rows, shape: Shape) -> Array
     return spectrum.start + categorical(be, key, weights, shape)
 
 
-def largest(be: CountsBackend, logits: Array, ones: Array) -> tuple[Array, Array]:
+def largest(be: Backend, logits: Array, ones: Array) -> tuple[Array, Array]:
     """Flags on the `ones` largest logits, the earlier of equals first, and the least of those."""
     xp = be.xp
     least = xp.where(ones > 0, be.kth_largest(logits, xp.clip(ones, 1, None)), math.inf)
@@ -73,7 +72,7 @@ def largest(be: CountsBackend, logits: Array, ones: Array) -> tuple[Array, Array
     return above | (tied & (place <= (ones - count(be, above))[..., None])), least
 
 
-def _exactly(be: CountsBackend, key: Key, logits: Array, ones: Array) -> Array:
+def _exactly(be: Backend, key: Key, logits: Array, ones: Array) -> Array:
     xp = be.xp
     top, least = largest(be, logits, ones)
     random = xp.isfinite(least)
@@ -95,7 +94,7 @@ def _exactly(be: CountsBackend, key: Key, logits: Array, ones: Array) -> Array:
     return be.repeat(lambda attempt: xp.any(attempt.pending), propose, start, _MAX_PROPOSALS).chosen
 
 
-def _logistic(be: CountsBackend, key: Key, like: Array) -> Array:
+def _logistic(be: Backend, key: Key, like: Array) -> Array:
     """Logistic noise. Its tails decide the rare coins, so each is drawn from the fine end."""
     xp, shape = be.xp, shape_of(like)
     key, tail_key = be.split(key)

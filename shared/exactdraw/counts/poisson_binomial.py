@@ -11,7 +11,6 @@ from exactdraw.backend import Array, Backend, Key, Shape
 from exactdraw.counts import tails
 from exactdraw.counts.arguments import broadcast, first, to_array, whole
 from exactdraw.counts.arrays import arange, count, nan_unless, shape_of, snap
-from exactdraw.counts.backend import CountsBackend
 from exactdraw.counts.law import Law, constant_rows, probs_of, settle
 from exactdraw.counts.moments import count_window, solve
 from exactdraw.counts.non_zero import flip
@@ -45,7 +44,7 @@ def quantiles(be: Backend, q: Any, law: Law, batch_shape: Shape) -> Array:
     return q
 
 
-def sample(be: CountsBackend, key: Key, law: Law, shape: Shape, dtype: Any) -> Array:
+def sample(be: Backend, key: Key, law: Law, shape: Shape, dtype: Any) -> Array:
     rows = constant_rows(be, law)
     if math.prod(shape) <= _FLIPS_PER_TABLE * math.prod(law.batch_shape):
         ones = count(be, flip(be, key, rows, shape))
@@ -54,26 +53,26 @@ def sample(be: CountsBackend, key: Key, law: Law, shape: Shape, dtype: Any) -> A
     return nan_unless(be, rows.valid, be.xp.astype(ones, dtype))
 
 
-def mean(be: CountsBackend, law: Law) -> Array:
+def mean(be: Backend, law: Law) -> Array:
     rows = settle(be, law)
     return nan_unless(be, rows.valid, be.xp.sum(probs_of(be, rows.coins), axis=-1))
 
 
-def variance(be: CountsBackend, law: Law) -> Array:
+def variance(be: Backend, law: Law) -> Array:
     rows = settle(be, law)
     on = probs_of(be, rows.coins)
     off = be.sigmoid(-rows.coins.given) if rows.coins.probs is None else 1 - on
     return nan_unless(be, rows.valid, be.xp.sum(on * off, axis=-1))
 
 
-def mode(be: CountsBackend, law: Law, dtype: Any) -> Array:
+def mode(be: Backend, law: Law, dtype: Any) -> Array:
     solved = solve(be, law)
     counts, pmf = count_window(be, solved)
     likeliest = counts[..., 0] + be.xp.argmax(pmf, axis=-1)
     return nan_unless(be, solved.rows.valid, be.xp.astype(likeliest, dtype))
 
 
-def entropy(be: CountsBackend, law: Law) -> Array:
+def entropy(be: Backend, law: Law) -> Array:
     xp, solved = be.xp, solve(be, law)
     counts, pmf = count_window(be, solved)
     rows = solved.rows
@@ -86,7 +85,7 @@ def entropy(be: CountsBackend, law: Law) -> Array:
     return nan_unless(be, rows.valid, total)
 
 
-def log_prob(be: CountsBackend, law: Law, value: Array) -> Array:
+def log_prob(be: Backend, law: Law, value: Array) -> Array:
     xp, rows = be.xp, settle(be, law)
     k = whole(be, value, law.coins.size + 1, rows.logits)
     inside = (k >= rows.sure) & (k <= rows.possible)
@@ -95,19 +94,19 @@ def log_prob(be: CountsBackend, law: Law, value: Array) -> Array:
     return nan_unless(be, rows.valid, xp.where(inside, result, -math.inf))
 
 
-def log_cdf(be: CountsBackend, law: Law, value: Array) -> Array:
+def log_cdf(be: Backend, law: Law, value: Array) -> Array:
     return _log_sides(be, law, value)[0]
 
 
-def log_survival(be: CountsBackend, law: Law, value: Array) -> Array:
+def log_survival(be: Backend, law: Law, value: Array) -> Array:
     return _log_sides(be, law, value)[1]
 
 
-def cdf(be: CountsBackend, law: Law, value: Array) -> Array:
+def cdf(be: Backend, law: Law, value: Array) -> Array:
     return be.xp.exp(log_cdf(be, law, value))
 
 
-def icdf(be: CountsBackend, law: Law, q: Array) -> Array:
+def icdf(be: Backend, law: Law, q: Array) -> Array:
     """The smallest possible count whose `cdf` is at least `q`, by bisection."""
     xp, rows = be.xp, constant_rows(be, law)
     law, q = Law(rows.coins, 0, law.coins.size), be.stop_gradient(q)
@@ -143,7 +142,7 @@ def outcomes(be: Backend, law: Law, batch_shape: Shape) -> Array:
     return be.xp.reshape(counts, (-1, *(1,) * len(batch_shape)))
 
 
-def _log_sides(be: CountsBackend, law: Law, value: Array) -> tuple[Array, Array]:
+def _log_sides(be: Backend, law: Law, value: Array) -> tuple[Array, Array]:
     """log P(count <= value) and log P(count > value). The larger follows from the smaller."""
     xp, rows = be.xp, settle(be, law)
     floor = xp.floor(value) if xp.isdtype(value.dtype, "real floating") else value

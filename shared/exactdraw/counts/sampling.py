@@ -4,11 +4,10 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from exactdraw.backend import Array, Key, Shape
+from exactdraw.backend import Array, Backend, Key, Shape
 from exactdraw.counts import moments, non_zero, pareto, strata
 from exactdraw.counts.arguments import bounded
 from exactdraw.counts.arrays import arange, nan_unless, shape_of
-from exactdraw.counts.backend import CountsBackend
 from exactdraw.counts.law import Bound, Coins, Law, Rows, constant_rows
 
 # Costs, in levels of the table of strata.
@@ -18,13 +17,13 @@ _SMALL_TABLE = 2**15
 _MAX_TABLE = 2**26
 
 
-def draw(be: CountsBackend, key: Key, logits: Array, at_least: Bound, at_most: Bound) -> Array:
+def draw(be: Backend, key: Key, logits: Array, at_least: Bound, at_most: Bound) -> Array:
     """One draw for each row of logits, in their dtype. A row that has no outcome is NaN."""
     law = bounded(Coins(None, logits, None), at_least, at_most)
     return sample(be, key, law, law.batch_shape, logits.dtype)
 
 
-def sample(be: CountsBackend, key: Key, law: Law, shape: Shape, dtype: Any) -> Array:
+def sample(be: Backend, key: Key, law: Law, shape: Shape, dtype: Any) -> Array:
     """Vectors of zeros and ones, one for each element of `shape`."""
     xp, rows, size = be.xp, constant_rows(be, law), law.coins.size
     cap = min(law.at_most, size) if isinstance(law.at_most, int) else size
@@ -40,7 +39,7 @@ def sample(be: CountsBackend, key: Key, law: Law, shape: Shape, dtype: Any) -> A
     return _blanked(be, rows, draws)
 
 
-def sample_straight_through(be: CountsBackend, key: Key, law: Law, shape: Shape) -> Array:
+def sample_straight_through(be: Backend, key: Key, law: Law, shape: Shape) -> Array:
     """Draws as floats, with the derivatives of the mean."""
     draws = sample(be, key, law, shape, law.coins.given.dtype)
 
@@ -51,7 +50,7 @@ def sample_straight_through(be: CountsBackend, key: Key, law: Law, shape: Shape)
     return be.with_gradient_of(mean, law.coins.given, draws)
 
 
-def sample_indices(be: CountsBackend, key: Key, law: Law, shape: Shape, width: int) -> Array:
+def sample_indices(be: Backend, key: Key, law: Law, shape: Shape, width: int) -> Array:
     """The ascending positions of the ones, padded with -1 to `width`."""
     xp, rows, size = be.xp, constant_rows(be, law), law.coins.size
     if width == 0 or math.prod(shape) == 0:
@@ -64,7 +63,7 @@ def sample_indices(be: CountsBackend, key: Key, law: Law, shape: Shape, width: i
     return _blanked(be, rows, xp.where(positions < size, positions, -1))
 
 
-def index_width(be: CountsBackend, law: Law) -> int:
+def index_width(be: Backend, law: Law) -> int:
     """The most ones that a draw can have, which must be known to shape `sample_indices`."""
     if not law.capped:
         raise ValueError(
@@ -80,14 +79,14 @@ def index_width(be: CountsBackend, law: Law) -> int:
     return min(int(bound), law.coins.size)
 
 
-def _suits_strata(be: CountsBackend, rows: Rows, shape: Shape, cap: int) -> bool:
+def _suits_strata(be: Backend, rows: Rows, shape: Shape, cap: int) -> bool:
     tables = math.prod(shape_of(rows.logits)[:-1])
     entries = cap * tables * rows.coins.size
     pays = entries <= _SMALL_TABLE or (cap + _SORT_COST) * tables <= _PARETO_COST * math.prod(shape)
     return pays and cap <= strata.max_ones(be, rows.logits) and entries <= _MAX_TABLE
 
 
-def _ones(be: CountsBackend, flags: Array, width: int) -> Array:
+def _ones(be: Backend, flags: Array, width: int) -> Array:
     """The positions of the first `width` flags in each row, or the row's length past the last."""
     xp = be.xp
     seen = xp.cumulative_sum(flags, axis=-1, dtype=xp.int32)
@@ -97,7 +96,7 @@ def _ones(be: CountsBackend, flags: Array, width: int) -> Array:
     return xp.astype(be.searchsorted(seen, wanted), xp.asarray(0).dtype)
 
 
-def _blanked(be: CountsBackend, rows: Rows, draws: Array) -> Array:
+def _blanked(be: Backend, rows: Rows, draws: Array) -> Array:
     if be.is_concrete(rows.valid) and be.xp.all(rows.valid):
         return draws
     return nan_unless(be, rows.valid, draws, event_dim=1)

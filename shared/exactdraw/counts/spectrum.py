@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from exactdraw.backend import Array, Backend
 from exactdraw.counts.arrays import arange, blocks, count, pad, pieces_of, shape_of
-from exactdraw.counts.backend import CountsBackend
 from exactdraw.counts.law import Rows
 from exactdraw.counts.tilt import Tilt, Tilted, sides
 
@@ -45,7 +44,7 @@ def count_pmf(be: Backend, on: Array, off: Array) -> Array:
     return be.scan(add, xp.concat([xp.ones_like(on[:1]), xp.zeros_like(on)]), (on, off))[0]
 
 
-def spectrum_of(be: CountsBackend, coins: Tilted) -> Spectrum:
+def spectrum_of(be: Backend, coins: Tilted) -> Spectrum:
     xp, size = be.xp, shape_of(coins.rare)[-1]
     rare, origin = be.stop_gradient(coins.rare), count(be, coins.likely)
     if size <= FIXED_PERIOD_COINS:
@@ -79,7 +78,7 @@ def turn(be: Backend, spectrum: Spectrum, steps: Array) -> Array:
     return 1j * xp.sin(2 * half_angle) - 2 * xp.sin(half_angle) ** 2
 
 
-def _characteristic(be: CountsBackend, coins: Tilted, frame: Spectrum) -> Array:
+def _characteristic(be: Backend, coins: Tilted, frame: Spectrum) -> Array:
     """The product of the coins' factors.
 
     Factors are taken about their likeliest outcome and held as their distance from 1. Otherwise

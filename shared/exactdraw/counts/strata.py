@@ -8,9 +8,8 @@ w_{j+c} E_{j-1}(c). So the table is k cumulative sums, and a draw is k binary se
 import math
 from typing import NamedTuple
 
-from exactdraw.backend import Array, Key, Shape
+from exactdraw.backend import Array, Backend, Key, Shape
 from exactdraw.counts.arrays import ByRow, arange, blocks, count, shape_of
-from exactdraw.counts.backend import CountsBackend
 from exactdraw.counts.categorical import MAX_SEARCH, categorical
 from exactdraw.counts.law import Rows
 
@@ -29,13 +28,13 @@ class _Table(NamedTuple):
     """log E_j - log E_{j-1}, over all the coins."""
 
 
-def max_ones(be: CountsBackend, like: Array) -> int:
+def max_ones(be: Backend, like: Array) -> int:
     """The most ones for which the entries that a draw visits, down to e^(-k/e), stay in range."""
     return 2048 if be.xp.finfo(like.dtype).bits == 64 else 256
 
 
 def sample_positions(
-    be: CountsBackend, key: Key, rows: Rows, shape: Shape, cap: int, exact: bool
+    be: Backend, key: Key, rows: Rows, shape: Shape, cap: int, exact: bool
 ) -> Array:
     """The positions of the ones in no particular order, and -1 in the rest of `cap` places."""
     xp, batch, size = be.xp, shape_of(rows.logits)[:-1], rows.coins.size
@@ -54,7 +53,7 @@ def sample_positions(
     return layout.ungroup(xp.moveaxis(xp.where(used, positions, -1), 0, -1))
 
 
-def _table(be: CountsBackend, logits: Array, cap: int) -> _Table:
+def _table(be: Backend, logits: Array, cap: int) -> _Table:
     """Each level takes the j-th largest odds as its unit, so no logit is too large or too small."""
     xp, size = be.xp, shape_of(logits)[-1]
     top, units = float(xp.finfo(logits.dtype).max) / _HEADROOM, logits[:, :cap].T
@@ -72,7 +71,7 @@ def _table(be: CountsBackend, logits: Array, cap: int) -> _Table:
     return _Table(terms, totals, count(be, odds > 0) - 1, units + xp.log(totals[..., -1] / top))
 
 
-def _count_weights(be: CountsBackend, rows: Rows, log_growth: Array) -> Array:
+def _count_weights(be: Backend, rows: Rows, log_growth: Array) -> Array:
     """P(count = 0, ..., cap) within the bounds, relative to the likeliest of them."""
     xp = be.xp
     counts = arange(be, shape_of(log_growth)[-1], log_growth) + 1
@@ -84,7 +83,7 @@ def _count_weights(be: CountsBackend, rows: Rows, log_growth: Array) -> Array:
     return xp.exp(fall - xp.flip(xp.cumulative_sum(rise, axis=-1, include_initial=True), axis=-1))
 
 
-def _walk(be: CountsBackend, key: Key, table: _Table, used: Array) -> Array:
+def _walk(be: Backend, key: Key, table: _Table, used: Array) -> Array:
     """The d of each level, from the top one down. A level that is not `used` leaves d as it is."""
     xp, size = be.xp, shape_of(table.totals)[-1]
     key, fine_key = be.split(key)
@@ -106,7 +105,7 @@ def _walk(be: CountsBackend, key: Key, table: _Table, used: Array) -> Array:
     return be.scan(choose, xp.full_like(levels[2][0], size - 1), levels, reverse=True)[1]
 
 
-def _redraw_in_block(be: CountsBackend, d: Array, limit: Array, partial: Array, u: Array) -> Array:
+def _redraw_in_block(be: Backend, d: Array, limit: Array, partial: Array, u: Array) -> Array:
     """Keep only the block of d, whose single coins are lost in the rounding of the long sum."""
     xp, start = be.xp, d - d % MAX_SEARCH
     end = xp.minimum(start + (MAX_SEARCH - 1), limit)

@@ -7,9 +7,8 @@ so where there are many, they are covered from the mean outwards, a tilt at a ti
 import math
 from typing import NamedTuple
 
-from exactdraw.backend import Array
+from exactdraw.backend import Array, Backend
 from exactdraw.counts.arrays import ByRow, arange, row_numbers, shape_of
-from exactdraw.counts.backend import CountsBackend
 from exactdraw.counts.density import log_normalizer
 from exactdraw.counts.law import Law, Rows, settle
 from exactdraw.counts.spectrum import spectrum_of, window
@@ -24,7 +23,7 @@ class _Cover(NamedTuple):
     pending: Array
 
 
-def log_points(be: CountsBackend, rows: Rows, counts: Array) -> Array:
+def log_points(be: Backend, rows: Rows, counts: Array) -> Array:
     """log P(count = counts), for possible counts."""
     if _few(rows, counts):
         return log_normalizer(be, Law(rows.coins, counts, counts, exact=True))
@@ -32,7 +31,7 @@ def log_points(be: CountsBackend, rows: Rows, counts: Array) -> Array:
     return _cover(be, rows, counts, lower, cumulative=False)
 
 
-def log_tails(be: CountsBackend, rows: Rows, counts: Array, lower: Array) -> Array:
+def log_tails(be: Backend, rows: Rows, counts: Array, lower: Array) -> Array:
     """log P(count <= counts) where `lower`, and log P(count >= counts) elsewhere."""
     if not _few(rows, counts):
         return _cover(be, rows, counts, lower, cumulative=True)
@@ -51,12 +50,12 @@ def _few(rows: Rows, counts: Array) -> bool:
     return per_row <= 1 or min(per_row, size + 1) * size * math.prod(batch) <= _MAX_WORK_AT_ONCE
 
 
-def _tail_law(be: CountsBackend, rows: Rows, counts: Array, lower: Array) -> Law:
+def _tail_law(be: Backend, rows: Rows, counts: Array, lower: Array) -> Law:
     xp = be.xp
     return Law(rows.coins, xp.where(lower, 0, counts), xp.where(lower, counts, rows.coins.size))
 
 
-def _cover(be: CountsBackend, rows: Rows, counts: Array, lower: Array, cumulative: bool) -> Array:
+def _cover(be: Backend, rows: Rows, counts: Array, lower: Array, cumulative: bool) -> Array:
     xp, size = be.xp, rows.coins.size
     layout = ByRow(be, rows.coins.shape[:-1], shape_of(counts))
     flat = rows._replace(coins=rows.coins.with_given(xp.reshape(rows.coins.given, (-1, size))))
@@ -78,7 +77,7 @@ def _cover(be: CountsBackend, rows: Rows, counts: Array, lower: Array, cumulativ
 
 
 def _beyond(
-    be: CountsBackend, law: Law, counts: Array, lower: Array, cumulative: bool
+    be: Backend, law: Law, counts: Array, lower: Array, cumulative: bool
 ) -> tuple[Array, Array]:
     """The results for `counts` from the tilt for the tail `law`, and which are accurate."""
     xp, rows = be.xp, settle(be, law)

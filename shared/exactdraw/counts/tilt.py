@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from exactdraw.backend import Array, Backend
 from exactdraw.counts.arrays import count, shape_of
-from exactdraw.counts.backend import CountsBackend
 from exactdraw.counts.law import Coins, Rows
 
 
@@ -55,7 +54,7 @@ def sides(be: Backend, likely: Array, rare: Array, common: Array) -> tuple[Array
     return be.xp.where(likely, common, rare), be.xp.where(likely, rare, common)
 
 
-def find_tilt(be: CountsBackend, rows: Rows, *, rough: bool = False) -> Tilt:
+def find_tilt(be: Backend, rows: Rows, *, rough: bool = False) -> Tilt:
     """The tilt for these bounds. A `rough` one only makes the anchor as likely as 2^-m."""
     xp, size = be.xp, rows.coins.size
     mean = xp.sum(be.sigmoid(rows.logits), axis=-1)
@@ -81,7 +80,7 @@ def find_tilt(be: CountsBackend, rows: Rows, *, rough: bool = False) -> Tilt:
     return Tilt(pivot, offset, xp.where(down, rows.high, rows.low))
 
 
-def _balance(be: CountsBackend, logits: Array, anchor: Array, aim: Array, start: _Search) -> Array:
+def _balance(be: Backend, logits: Array, anchor: Array, aim: Array, start: _Search) -> Array:
     """An offset that brings the expected count near `anchor + aim`, by guarded Newton steps."""
     xp, size = be.xp, shape_of(logits)[-1]
 

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from exactdraw.backend import Array, Key
+from exactdraw.backend import Array, Backend, Key
 from exactdraw.envelope import hull as hulls
 from exactdraw.envelope import mesh as meshes
-from exactdraw.envelope.backend import EnvelopeBackend
 from exactdraw.envelope.faults import Fault, flag, or_nan
 from exactdraw.envelope.lanes import until_accepted
 from exactdraw.envelope.mesh import Mesh
@@ -32,7 +31,7 @@ class Chain(NamedTuple):
     """The share of Metropolis steps that moved. Near 1, the draws are nearly independent."""
 
 
-def draw(be: EnvelopeBackend, target: Target, key: Key, count: int) -> tuple[Chain, Array]:
+def draw(be: Backend, target: Target, key: Key, count: int) -> tuple[Chain, Array]:
     """A chain of `count` steps on a target whose arrays are scalars, and its fault."""
     xp, (pilot_key, first_key, retry_key, step_key) = be.xp, be.split(key, 4)
     mesh = _adapt(be, pilot_key, target, min(max(count // 8, 512), 16_384))
@@ -55,7 +54,7 @@ def draw(be: EnvelopeBackend, target: Target, key: Key, count: int) -> tuple[Cha
 
 
 def _propose(
-    be: EnvelopeBackend, key: Key, target: Target, mesh: Mesh, hull: hulls.Hull, size: int
+    be: Backend, key: Key, target: Target, mesh: Mesh, hull: hulls.Hull, size: int
 ) -> tuple[Array, Array, Array]:
     """Proposals, the target's height above the hull at them, and a spare uniform for each."""
     u = be.uniform(key, (3, size), target.low)
@@ -65,7 +64,7 @@ def _propose(
     return x, evaluate(be, target, x) - be.xp.max(mesh.points.value) - height, u[2]
 
 
-def _adapt(be: EnvelopeBackend, key: Key, target: Target, pilot_size: int) -> Mesh:
+def _adapt(be: Backend, key: Key, target: Target, pilot_size: int) -> Mesh:
     """Refine the mesh and explore it, in turn, until that finds nothing new."""
     xp, groups = be.xp, (meshes.POINTS_PER_ROUND, -1)
     pilot_size -= pilot_size % meshes.POINTS_PER_ROUND
@@ -91,7 +90,7 @@ def _adapt(be: EnvelopeBackend, key: Key, target: Target, pilot_size: int) -> Me
     return be.while_loop(lambda state: state[-1], step, first)[2]
 
 
-def _metropolis(be: EnvelopeBackend, key: Key, weight: Array) -> tuple[Array, Array]:
+def _metropolis(be: Backend, key: Key, weight: Array) -> tuple[Array, Array]:
     """Whether an independence chain with these log weights moves at each step, and where it is.
 
     Each decision depends on the last move before it. All are taken at once and then corrected

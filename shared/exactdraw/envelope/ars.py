@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from exactdraw.backend import Array, Key
+from exactdraw.backend import Array, Backend, Key
 from exactdraw.envelope import boxes as boxing
 from exactdraw.envelope import hull as hulls
 from exactdraw.envelope import tangents as sets
-from exactdraw.envelope.backend import EnvelopeBackend
 from exactdraw.envelope.faults import Fault, flag, or_nan
 from exactdraw.envelope.search import survey
 from exactdraw.envelope.tangents import TangentSet
@@ -42,7 +41,7 @@ def capacity(num_samples: int, held: int = 0) -> int:
 
 
 def draw(
-    be: EnvelopeBackend, target: Target, key: Key, count: int, earlier: TangentSet | None = None
+    be: Backend, target: Target, key: Key, count: int, earlier: TangentSet | None = None
 ) -> Run:
     """`count` independent draws from a target whose arrays are scalars."""
     xp, bulk = be.xp, count >= BULK
@@ -93,12 +92,12 @@ def draw(
     return run._replace(samples=samples, tangents=run.tangents._replace(fault=fault))
 
 
-def _start(be: EnvelopeBackend, target: Target, count: int) -> tuple[TangentSet, Any]:
+def _start(be: Backend, target: Target, count: int) -> tuple[TangentSet, Any]:
     found = survey(be, flatten(be, target), thrifty=count < BULK)
     return sets.from_survey(be, found, capacity(count)), found.num_evals
 
 
-def _resume(be: EnvelopeBackend, target: Target, earlier: TangentSet) -> tuple[TangentSet, Any]:
+def _resume(be: Backend, target: Target, earlier: TangentSet) -> tuple[TangentSet, Any]:
     """Check that the tangents still touch the target: squeezed draws are never compared with it."""
     xp, points = be.xp, earlier.points
     index = xp.stack([earlier.count * 0, earlier.count // 2, earlier.count - 1])
@@ -109,7 +108,7 @@ def _resume(be: EnvelopeBackend, target: Target, earlier: TangentSet) -> tuple[T
 
 
 def _refine(
-    be: EnvelopeBackend, target: Target, tangents: TangentSet, planned: int
+    be: Backend, target: Target, tangents: TangentSet, planned: int
 ) -> tuple[TangentSet, Any]:
     """Add `planned` tangents, and more if the gap is still far wider than a normal's would be."""
     if planned < 4:
@@ -137,7 +136,7 @@ def _refine(
 
 
 def _judge(
-    be: EnvelopeBackend, target: Target, tangents: TangentSet, x: Array, level: Array, at_once: int
+    be: Backend, target: Target, tangents: TangentSet, x: Array, level: Array, at_once: int
 ) -> tuple[Array, TangentSet, Any]:
     """Which points (x, level) lie under the target, the new tangents, and the evaluations.
 

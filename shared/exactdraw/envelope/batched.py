@@ -10,21 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from exactdraw.backend import Array, Key, Shape
+from exactdraw.backend import Array, Backend, Key, Shape
 from exactdraw.envelope import members
-from exactdraw.envelope.backend import EnvelopeBackend
 from exactdraw.envelope.members import Outcome
 from exactdraw.envelope.target import Target, flatten, known
 
 
-def sample(be: EnvelopeBackend, target: Target, key: Key, shape: Shape) -> Outcome:
+def sample(be: Backend, target: Target, key: Key, shape: Shape) -> Outcome:
     """Draws of `shape`, to which the target broadcasts."""
     return _apply(be, target, shape, lambda lanes, count: members.sample(be, lanes, key, count))
 
 
-def summary(
-    be: EnvelopeBackend, member: Callable[..., Outcome], target: Target, shape: Shape
-) -> Outcome:
+def summary(be: Backend, member: Callable[..., Outcome], target: Target, shape: Shape) -> Outcome:
     """A member that takes no value, broadcast to `shape`."""
     own = tuple(target.low.shape)
     result, fault = _apply(
@@ -34,7 +31,7 @@ def summary(
 
 
 def at(
-    be: EnvelopeBackend, member: Callable[..., Outcome], target: Target, x: Array, shape: Shape
+    be: Backend, member: Callable[..., Outcome], target: Target, x: Array, shape: Shape
 ) -> Outcome:
     """A member at the values `x`, which broadcast with the batch `shape`."""
     xp = be.xp
@@ -58,13 +55,13 @@ def expanded_shape(old: Sequence[int], new: Sequence[int]) -> Shape:
     return new
 
 
-def check_probabilities(be: EnvelopeBackend, q: Any) -> None:
+def check_probabilities(be: Backend, q: Any) -> None:
     if (q := known(be, q)) is not None and (outside := ~((q >= 0) & (q <= 1))).any():
         raise ValueError(f"icdf takes probabilities in [0, 1], but got {q[outside][0]}.")
 
 
 def _apply(
-    be: EnvelopeBackend, target: Target, shape: Shape, fn: Callable[[Target, int], Outcome]
+    be: Backend, target: Target, shape: Shape, fn: Callable[[Target, int], Outcome]
 ) -> Outcome:
     xp, order = be.xp, _lanes_last(target, shape)
     if math.prod(shape) == 0:

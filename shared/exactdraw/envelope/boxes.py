@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from exactdraw.backend import Array, Key
+from exactdraw.backend import Array, Backend, Key
 from exactdraw.envelope import hull as hulls
-from exactdraw.envelope.backend import EnvelopeBackend
 from exactdraw.envelope.tangents import TangentSet
 
 _BOXES = 2048
@@ -33,7 +32,7 @@ class Boxes(NamedTuple):
     """The remainder's part of the whole area."""
 
 
-def build(be: EnvelopeBackend, tangents: TangentSet) -> Boxes:
+def build(be: Backend, tangents: TangentSet) -> Boxes:
     xp, origin = be.xp, tangents.centre.x
     x, value, slope = tangents.points.parts
     x, value = x - origin, value - tangents.centre.value
@@ -62,7 +61,7 @@ def build(be: EnvelopeBackend, tangents: TangentSet) -> Boxes:
     return Boxes(origin, edges, remainder, xp.concat([none, floor, none]), share)
 
 
-def draw(be: EnvelopeBackend, boxes: Boxes, key: Key, count: int) -> Array:
+def draw(be: Backend, boxes: Boxes, key: Key, count: int) -> Array:
     """Points spread evenly over the area of the boxes."""
     xp, edges, (key, fine_key) = be.xp, boxes.edges, be.split(key)
     words, width = be.bits(key, (count,), edges), edges[1:] - edges[:-1]
@@ -80,7 +79,7 @@ def draw(be: EnvelopeBackend, boxes: Boxes, key: Key, count: int) -> Array:
     return be.cond(boxes.share < 1, place, lambda: xp.zeros_like(words, dtype=edges.dtype))
 
 
-def propose(be: EnvelopeBackend, boxes: Boxes, u: Array) -> tuple[Array, Array, Array]:
+def propose(be: Backend, boxes: Boxes, u: Array) -> tuple[Array, Array, Array]:
     """From 4 rows of uniforms: remainder points, their log heights, and box draws before each."""
     xp = be.xp
     x, log_room, piece = hulls.propose_many(be, boxes.remainder, u[0], u[1])

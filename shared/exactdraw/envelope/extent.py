@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from exactdraw.backend import Array, Backend
-from exactdraw.envelope.backend import EnvelopeBackend
 from exactdraw.envelope.search import Survey
 from exactdraw.envelope.target import (
     NEGLIGIBLE,
@@ -56,7 +55,7 @@ def find(be: Backend, target: Target, found: Survey) -> Extent:
     return Extent(xp.where(at_bound, bounds, alive), alive, at_bound, at_edge)
 
 
-def motion(be: EnvelopeBackend, target: Target, found: Survey, extent: Extent) -> Array:
+def motion(be: Backend, target: Target, found: Survey, extent: Extent) -> Array:
     """Zeros that carry the gradient of each end in the bounds and in the parameters."""
     xp = be.xp
     bounds = xp.where(extent.at_bound, xp.stack([target.low, target.high]), 0.0)

@@ -10,7 +10,6 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from exactdraw.backend import Array, Backend
-from exactdraw.envelope.backend import EnvelopeBackend
 
 
 class Hull(NamedTuple):
@@ -85,14 +84,14 @@ def height(be: Backend, hull: Hull, x: Array) -> Array:
     return peak + slope * (x - anchor)
 
 
-def propose_many(be: EnvelopeBackend, hull: Hull, pick: Array, place: Array) -> tuple[Array, ...]:
+def propose_many(be: Backend, hull: Hull, pick: Array, place: Array) -> tuple[Array, ...]:
     """`propose` for vectors of uniforms from one hull of any size. Also returns the pieces."""
     _, mass_so_far = _masses(be, hull)
     piece = be.searchsorted(mass_so_far[1:-1], pick * mass_so_far[-1])
     return *_place(be, hull, piece, place), piece
 
 
-def quantiles(be: EnvelopeBackend, hull: Hull, fractions: Array) -> tuple[Array, Array]:
+def quantiles(be: Backend, hull: Hull, fractions: Array) -> tuple[Array, Array]:
     """The points that cut these fractions off one hull's mass, and its height at them."""
     xp = be.xp
     mass, mass_so_far = _masses(be, hull)
@@ -128,7 +127,7 @@ def _masses(be: Backend, hull: Hull) -> tuple[Array, Array]:
     return mass, be.xp.cumulative_sum(mass, include_initial=True)
 
 
-def _place(be: EnvelopeBackend, hull: Hull, piece: Array, place: Array) -> tuple[Array, Array]:
+def _place(be: Backend, hull: Hull, piece: Array, place: Array) -> tuple[Array, Array]:
     fields = be.xp.stack([hull.anchor, hull.peak, hull.scale, hull.decay])
     return _invert(be, hull, place, *be.take(fields, piece))
 

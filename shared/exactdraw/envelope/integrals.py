@@ -8,10 +8,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from exactdraw.backend import Array
+from exactdraw.backend import Array, Backend
 from exactdraw.envelope import extent as extents
 from exactdraw.envelope import panels as paneling
-from exactdraw.envelope.backend import EnvelopeBackend
 from exactdraw.envelope.panels import NODES, WEIGHTS, Panels
 from exactdraw.envelope.target import Target, column, evaluate_smoothly, tangent
 
@@ -39,7 +38,7 @@ class Masses(NamedTuple):
         return self.before[-1]
 
 
-def grid(be: EnvelopeBackend, target: Target) -> Grid:
+def grid(be: Backend, target: Target) -> Grid:
     panels = be.without_gradients(paneling.lay, target)
     shift, ends = extents.motion(be, target, panels.found, panels.extent), panels.extent.ends
     along = be.xp.where(panels.fault == 0, (panels.edges - ends[0]) / (ends[1] - ends[0]), 0.0)
@@ -47,7 +46,7 @@ def grid(be: EnvelopeBackend, target: Target) -> Grid:
 
 
 def per_panel(
-    be: EnvelopeBackend, grid: Grid, weight: Callable[[Array, Array], Array] | None = None
+    be: Backend, grid: Grid, weight: Callable[[Array, Array], Array] | None = None
 ) -> Array:
     """Each panel's integral of the density times `weight(z, log density)`, for z in spans.
 
@@ -69,7 +68,7 @@ def per_panel(
     return be.map_rows(integrate, grid.panels.count, grid.edges[:-1], grid.edges[1:])
 
 
-def masses(be: EnvelopeBackend, grid: Grid) -> Masses:
+def masses(be: Backend, grid: Grid) -> Masses:
     xp, mass = be.xp, per_panel(be, grid)
     before, after = (
         xp.cumulative_sum(rows, axis=0, include_initial=True)
@@ -78,14 +77,14 @@ def masses(be: EnvelopeBackend, grid: Grid) -> Masses:
     return Masses(before, xp.flip(after, axis=0))
 
 
-def density(be: EnvelopeBackend, grid: Grid, x: Array) -> Array:
+def density(be: Backend, grid: Grid, x: Array) -> Array:
     """The density relative to that at the centre, which is the mass per span."""
     found = grid.panels.found
     value = evaluate_smoothly(be, grid.target, x, found.centre.x)
     return be.xp.exp(value - found.centre.value)
 
 
-def tail(be: EnvelopeBackend, grid: Grid, sums: Masses, x: Array, upper: Array) -> Array:
+def tail(be: Backend, grid: Grid, sums: Masses, x: Array, upper: Array) -> Array:
     """The mass above `x` where `upper`, and below it elsewhere. `x` is finite, of shape (n, lanes).
 
     The smaller tail is accurate relative to its own size.

@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from exactdraw.backend import Array, Key
+from exactdraw.backend import Array, Backend, Key
 from exactdraw.envelope import hull as hulls
-from exactdraw.envelope.backend import EnvelopeBackend
 from exactdraw.envelope.faults import Fault, flag, or_nan
 from exactdraw.envelope.search import survey
 from exactdraw.envelope.target import Target, evaluate, interior
@@ -14,7 +13,7 @@ from exactdraw.envelope.target import Target, evaluate, interior
 _TRIES_PER_PASS, _MAX_PASSES = 6, 400
 
 
-def draw(be: EnvelopeBackend, target: Target, key: Key, count: int) -> tuple[Array, Array]:
+def draw(be: Backend, target: Target, key: Key, count: int) -> tuple[Array, Array]:
     """Draws of shape (count, lanes), and each lane's fault."""
     xp, lanes = be.xp, target.low.shape[0]
     found = survey(be, target, thrifty=lanes > 1024)
@@ -49,7 +48,7 @@ def draw(be: EnvelopeBackend, target: Target, key: Key, count: int) -> tuple[Arr
 
 
 def until_accepted(
-    be: EnvelopeBackend,
+    be: Backend,
     key: Key,
     retry: Callable[[Key, Array], tuple[Array, Array]],
     x: Array,

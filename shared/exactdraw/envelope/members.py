@@ -7,9 +7,8 @@ import math
 from functools import partial
 from typing import Any
 
-from exactdraw.backend import Array, Key
+from exactdraw.backend import Array, Backend, Key
 from exactdraw.envelope import ars, extent, integrals, lanes, search
-from exactdraw.envelope.backend import EnvelopeBackend
 from exactdraw.envelope.faults import or_nan
 from exactdraw.envelope.integrals import Grid, Masses
 from exactdraw.envelope.panels import Panels
@@ -27,7 +26,7 @@ Outcome = tuple[Array, Array]
 _MAX_NEWTON_STEPS = 200
 
 
-def sample(be: EnvelopeBackend, target: Target, key: Key, count: int) -> Outcome:
+def sample(be: Backend, target: Target, key: Key, count: int) -> Outcome:
     if target.low.shape == (1,) and count >= ars.BULK:
         single = target.map(lambda part: part[0])
         run = be.without_gradients(partial(ars.draw, count=count), single, key)
@@ -36,48 +35,48 @@ def sample(be: EnvelopeBackend, target: Target, key: Key, count: int) -> Outcome
     return be.draw_by_lanes(draw, target, key)
 
 
-def reparametrize(be: EnvelopeBackend, target: Target, x: Array) -> Outcome:
+def reparametrize(be: Backend, target: Target, x: Array) -> Outcome:
     """Draws `x` with the first two derivatives that keep their cdf fixed."""
     grid = integrals.grid(be, target)
     upper = x > grid.panels.found.centre.x
     return _outcome(be, grid, _follow(be, grid, integrals.masses(be, grid), x, upper, 0.0))
 
 
-def log_normalizer(be: EnvelopeBackend, target: Target) -> Outcome:
+def log_normalizer(be: Backend, target: Target) -> Outcome:
     grid = integrals.grid(be, target)
     return _outcome(be, grid, _log_mass(be, grid) + grid.panels.found.centre.value)
 
 
-def log_prob(be: EnvelopeBackend, target: Target, x: Array) -> Outcome:
+def log_prob(be: Backend, target: Target, x: Array) -> Outcome:
     xp, grid = be.xp, integrals.grid(be, target)
     centre = grid.panels.found.centre
     value = evaluate_smoothly(be, target, x, centre.x) - centre.value - _log_mass(be, grid)
     return _outcome(be, grid, xp.where(xp.isnan(x), math.nan, value))
 
 
-def mean(be: EnvelopeBackend, target: Target) -> Outcome:
+def mean(be: Backend, target: Target) -> Outcome:
     grid, (_, z, _, _) = _expectations(be, target)
     return _outcome(be, grid, grid.panels.found.centre.x + grid.panels.found.span * z)
 
 
-def variance(be: EnvelopeBackend, target: Target) -> Outcome:
+def variance(be: Backend, target: Target) -> Outcome:
     grid, (_, z, square, _) = _expectations(be, target)
     return _outcome(be, grid, grid.panels.found.span**2 * (square - z * z))
 
 
-def entropy(be: EnvelopeBackend, target: Target) -> Outcome:
+def entropy(be: Backend, target: Target) -> Outcome:
     grid, (mass, _, _, value) = _expectations(be, target)
     return _outcome(be, grid, be.xp.log(mass * grid.panels.found.span) - value)
 
 
-def cdf(be: EnvelopeBackend, target: Target, x: Array) -> Outcome:
+def cdf(be: Backend, target: Target, x: Array) -> Outcome:
     xp, grid, far = be.xp, integrals.grid(be, target), horizon(be, x)
     sums, upper = integrals.masses(be, grid), x > grid.panels.found.centre.x
     share = integrals.tail(be, grid, sums, xp.clip(x, -far, far), upper) / sums.total
     return _outcome(be, grid, xp.where(xp.isnan(x), math.nan, xp.where(upper, 1 - share, share)))
 
 
-def icdf(be: EnvelopeBackend, target: Target, q: Array) -> Outcome:
+def icdf(be: Backend, target: Target, q: Array) -> Outcome:
     xp, grid = be.xp, integrals.grid(be, target)
     sums, upper, proper = integrals.masses(be, grid), q > 0.5, (q > 0) & (q < 1)
     share = xp.where(proper, xp.where(upper, 1 - q, q), 0.5)
@@ -90,7 +89,7 @@ def icdf(be: EnvelopeBackend, target: Target, q: Array) -> Outcome:
     return _outcome(be, grid, xp.where(proper, x, end))
 
 
-def mode(be: EnvelopeBackend, target: Target) -> Outcome:
+def mode(be: Backend, target: Target) -> Outcome:
     xp, eps = be.xp, epsilon(be, target.low)
     found, reach, below, above = be.without_gradients(_bracket_mode, target)
     x = xp.where(below.slope < -above.slope, below.x, above.x)
@@ -107,7 +106,7 @@ def mode(be: EnvelopeBackend, target: Target) -> Outcome:
     return or_nan(be, x, found.fault), found.fault
 
 
-def _bracket_mode(be: EnvelopeBackend, target: Target) -> tuple[Any, ...]:
+def _bracket_mode(be: Backend, target: Target) -> tuple[Any, ...]:
     found = search.survey(be, target)
     reach, grain = extent.find(be, target, found), epsilon(be, found.span) * found.span
 
@@ -118,15 +117,15 @@ def _bracket_mode(be: EnvelopeBackend, target: Target) -> tuple[Any, ...]:
     return found, reach, *search.climb(be, target, found.centre, *walls, sound, close_enough)[:2]
 
 
-def _outcome(be: EnvelopeBackend, grid: Grid, result: Array) -> Outcome:
+def _outcome(be: Backend, grid: Grid, result: Array) -> Outcome:
     return or_nan(be, result, grid.panels.fault), grid.panels.fault
 
 
-def _log_mass(be: EnvelopeBackend, grid: Grid) -> Array:
+def _log_mass(be: Backend, grid: Grid) -> Array:
     return be.xp.log(be.xp.sum(integrals.per_panel(be, grid), axis=0) * grid.panels.found.span)
 
 
-def _expectations(be: EnvelopeBackend, target: Target) -> tuple[Grid, tuple[Array, ...]]:
+def _expectations(be: Backend, target: Target) -> tuple[Grid, tuple[Array, ...]]:
     """The mass, and the means of z, of its square and of the log density."""
     xp, grid = be.xp, integrals.grid(be, target)
 
@@ -137,9 +136,7 @@ def _expectations(be: EnvelopeBackend, target: Target) -> tuple[Grid, tuple[Arra
     return grid, (sums[0], *xp.unstack(sums[1:] / sums[0]))
 
 
-def _follow(
-    be: EnvelopeBackend, grid: Grid, sums: Masses, x: Array, upper: Array, change: Any
-) -> Array:
+def _follow(be: Backend, grid: Grid, sums: Masses, x: Array, upper: Array, change: Any) -> Array:
     """`x`, moving so that its tail's share moves only by `change`, whose value is zero."""
     xp, found = be.xp, grid.panels.found
     safe = xp.where(xp.isnan(x), found.centre.x, x)
@@ -153,7 +150,7 @@ def _follow(
 
 
 def _solve(
-    be: EnvelopeBackend, target: Target, panels: Panels, sums: Masses, share: Array, upper: Array
+    be: Backend, target: Target, panels: Panels, sums: Masses, share: Array, upper: Array
 ) -> Array:
     """The point whose tail has this share, by Newton's method on the concave log of the tail."""
     xp, edges, reach = be.xp, panels.edges, panels.extent

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from exactdraw.backend import Array
+from exactdraw.backend import Array, Backend
 from exactdraw.envelope import hull as hulls
 from exactdraw.envelope import search
-from exactdraw.envelope.backend import EnvelopeBackend
 from exactdraw.envelope.faults import Fault, flag
 from exactdraw.envelope.tangents import fit, merge
 from exactdraw.envelope.target import (
@@ -39,7 +38,7 @@ class Mesh(NamedTuple):
     num_evals: Array
 
 
-def start(be: EnvelopeBackend, target: Target) -> Mesh:
+def start(be: Backend, target: Target) -> Mesh:
     """Points on every scale from tiny to a million. Refinement goes further if the slopes ask."""
     xp, (low, high) = be.xp, interior(be, target)
     fractions = be.asarray((np.arange(_FIRST_POINTS) + 0.31) * 2 / _FIRST_POINTS - 1, low)
@@ -50,7 +49,7 @@ def start(be: EnvelopeBackend, target: Target) -> Mesh:
     return add(be, target, mesh, x, (x > low) & (x < high))
 
 
-def add(be: EnvelopeBackend, target: Target, mesh: Mesh, x: Array, wanted: Array) -> Mesh:
+def add(be: Backend, target: Target, mesh: Mesh, x: Array, wanted: Array) -> Mesh:
     xp, new = be.xp, tangent(be, target, x, x)
     new = line(be, x, new.value, xp.where(xp.isfinite(new.slope), new.slope, 0.0))
     room = mesh.count + x.shape[0] <= _CAPACITY
@@ -58,7 +57,7 @@ def add(be: EnvelopeBackend, target: Target, mesh: Mesh, x: Array, wanted: Array
     return Mesh(points.rows(slice(_CAPACITY)), count, mesh.num_evals + x.shape[0])
 
 
-def comb(be: EnvelopeBackend, target: Target, mesh: Mesh, shift: Any) -> Array:
+def comb(be: Backend, target: Target, mesh: Mesh, shift: Any) -> Array:
     """Even points across and around the modes found so far, as others are likeliest to be there."""
     xp, (x, value, _), (low, high) = be.xp, mesh.points.parts, interior(be, target)
     heavy = value >= xp.max(value) - 10
@@ -68,7 +67,7 @@ def comb(be: EnvelopeBackend, target: Target, mesh: Mesh, shift: Any) -> Array:
     return first + (last - first) * fractions
 
 
-def refine(be: EnvelopeBackend, target: Target, mesh: Mesh) -> Mesh:
+def refine(be: Backend, target: Target, mesh: Mesh) -> Mesh:
     """Split the intervals whose mass is most in doubt, until none matters."""
     xp = be.xp
 
@@ -86,7 +85,7 @@ def refine(be: EnvelopeBackend, target: Target, mesh: Mesh) -> Mesh:
     return be.while_loop(unfinished, step, (0, mesh, mesh.count > 0))[1]
 
 
-def hull(be: EnvelopeBackend, mesh: Mesh) -> hulls.Hull:
+def hull(be: Backend, mesh: Mesh) -> hulls.Hull:
     """The hull, relative to the highest point. Pieces 2i and 2i + 1 cover interval i."""
     xp, points = be.xp, _relative(be, mesh)
     left, right = points.neighbours()
@@ -103,7 +102,7 @@ def hull(be: EnvelopeBackend, mesh: Mesh) -> hulls.Hull:
     return hulls.from_lines(be, xp.concat([edges, points.x[-1:]]), *lines)
 
 
-def fault(be: EnvelopeBackend, target: Target, mesh: Mesh) -> Array:
+def fault(be: Backend, target: Target, mesh: Mesh) -> Array:
     xp, (x, value, _) = be.xp, mesh.points.parts
     top, eps, mass = xp.max(value), epsilon(be, x), _shares(be, _log_masses(be, mesh))
     code = flag(be, 0 * mesh.count, ~(target.low < target.high), Fault.BAD_INPUT)
@@ -119,21 +118,21 @@ def fault(be: EnvelopeBackend, target: Target, mesh: Mesh) -> Array:
     return flag(be, code, ~(xp.max(_doubts(be, mesh)[0]) < math.log(0.02)), Fault.UNSETTLED)
 
 
-def _relative(be: EnvelopeBackend, mesh: Mesh) -> Tangent:
+def _relative(be: Backend, mesh: Mesh) -> Tangent:
     x, value, slope = mesh.points.parts
     return line(be, x, value - be.xp.max(value), slope)
 
 
-def _log_masses(be: EnvelopeBackend, mesh: Mesh) -> Array:
+def _log_masses(be: Backend, mesh: Mesh) -> Array:
     return be.xp.logaddexp(*be.xp.unstack(be.xp.reshape(hull(be, mesh).log_mass, (-1, 2)), axis=1))
 
 
-def _shares(be: EnvelopeBackend, log_mass: Array) -> Array:
+def _shares(be: Backend, log_mass: Array) -> Array:
     log_mass = be.xp.clip(log_mass, max=horizon(be, log_mass))
     return be.xp.exp(log_mass - be.logsumexp(log_mass))
 
 
-def _doubts(be: EnvelopeBackend, mesh: Mesh) -> tuple[Array, Array]:
+def _doubts(be: Backend, mesh: Mesh) -> tuple[Array, Array]:
     """The log of the share of all mass that is in doubt in each interval, and where to cut it."""
     xp, eps = be.xp, epsilon(be, mesh.points.x)
     left, right = _relative(be, mesh).neighbours()

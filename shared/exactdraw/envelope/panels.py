@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from exactdraw.backend import Array
+from exactdraw.backend import Array, Backend
 from exactdraw.envelope import extent as extents
-from exactdraw.envelope.backend import EnvelopeBackend
 from exactdraw.envelope.extent import Extent
 from exactdraw.envelope.faults import Fault, flag
 from exactdraw.envelope.search import Survey, survey
@@ -36,7 +35,7 @@ class Panels(NamedTuple):
     fault: Array
 
 
-def lay(be: EnvelopeBackend, target: Target) -> Panels:
+def lay(be: Backend, target: Target) -> Panels:
     """Split each lane's worst panel until none is left that misses the density."""
     xp, found = be.xp, survey(be, target)
     extent, lanes = extents.find(be, target, found), target.low.shape[0]
@@ -77,7 +76,7 @@ def lay(be: EnvelopeBackend, target: Target) -> Panels:
     return Panels(edges, count, found, extent, flag(be, fault, rough, Fault.UNSETTLED))
 
 
-def _split(be: EnvelopeBackend, extent: Extent, left: Array, right: Array) -> tuple[Array, Array]:
+def _split(be: Backend, extent: Extent, left: Array, right: Array) -> tuple[Array, Array]:
     """The edges of a panel's parts, and whether they shrink towards an end of the support."""
     xp, width = be.xp, right - left
     even, graded = column(be, _EVEN, left), column(be, _GRADED, left)
@@ -87,14 +86,14 @@ def _split(be: EnvelopeBackend, extent: Extent, left: Array, right: Array) -> tu
     return xp.where(even == 0, left, xp.where(even == 1, right, edges)), first != last
 
 
-def _touches(be: EnvelopeBackend, extent: Extent, left: Array, right: Array) -> Array:
+def _touches(be: Backend, extent: Extent, left: Array, right: Array) -> Array:
     """Whether panels touch the left end of the support, and whether they touch the right."""
     ends, abrupt = extent.ends, extent.abrupt
     return be.xp.stack([(left == ends[0]) & abrupt[0], (right == ends[1]) & abrupt[1]])
 
 
 def _assess(
-    be: EnvelopeBackend,
+    be: Backend,
     target: Target,
     found: Survey,
     extent: Extent,
@@ -128,7 +127,7 @@ def _assess(
     return errors, xp.any(sags, axis=(0, 1))
 
 
-def _splice(be: EnvelopeBackend, rows: Array, at: Array, new: Array, capacity: int) -> Array:
+def _splice(be: Backend, rows: Array, at: Array, new: Array, capacity: int) -> Array:
     """`rows` with row `at` of each lane replaced by all of `new`, cut off at `capacity`."""
     xp, size, added = be.xp, rows.shape[0], new.shape[0] - 1
     index = be.asarray(xp.arange(min(size + added, capacity)), at)[:, None]

@@ -3,10 +3,9 @@
 import math
 from typing import Any, ClassVar, NamedTuple
 
-from exactdraw.backend import Array
+from exactdraw.backend import Array, Backend
 from exactdraw.envelope import ars
 from exactdraw.envelope import tangents as sets
-from exactdraw.envelope.backend import EnvelopeBackend
 from exactdraw.envelope.faults import Fault, flag, or_nan
 from exactdraw.envelope.tangents import TangentSet
 from exactdraw.envelope.target import Target, evaluate
@@ -15,7 +14,7 @@ from exactdraw.envelope.target import Target, evaluate
 class Envelope:
     """Bounds on a concave log density: its tangents from above and its chords from below."""
 
-    backend: ClassVar[EnvelopeBackend]
+    backend: ClassVar[Backend]
 
     def __init__(self, target: Target, tangents: TangentSet) -> None:
         self._target, self._tangents = target, tangents
@@ -68,7 +67,7 @@ class Draws(NamedTuple):
 
 
 def resume(
-    be: EnvelopeBackend, target: Target, envelope: Any, num_samples: int
+    be: Backend, target: Target, envelope: Any, num_samples: int
 ) -> tuple[Target, TangentSet | None]:
     """The target and the tangents to go on from. A bound that was left out is the envelope's."""
     if envelope is None:

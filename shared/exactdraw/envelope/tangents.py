@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from exactdraw.backend import Array, Backend
 from exactdraw.envelope import concavity
 from exactdraw.envelope import hull as hulls
-from exactdraw.envelope.backend import EnvelopeBackend
 from exactdraw.envelope.faults import Fault, flag
 from exactdraw.envelope.search import Survey
 from exactdraw.envelope.target import NEGLIGIBLE, Tangent
@@ -23,7 +22,7 @@ class TangentSet(NamedTuple):
     fault: Array
 
 
-def from_survey(be: EnvelopeBackend, found: Survey, capacity: int) -> TangentSet:
+def from_survey(be: Backend, found: Survey, capacity: int) -> TangentSet:
     """The set that starts from the survey of a single lane."""
     points, centre = Tangent(found.tangents(be).parts[..., 0]), found.centre.rows(0)
     count = be.asarray(3, found.fault)
@@ -31,11 +30,11 @@ def from_survey(be: EnvelopeBackend, found: Survey, capacity: int) -> TangentSet
     return with_capacity(be, TangentSet(points, count, *lane), capacity)
 
 
-def with_capacity(be: EnvelopeBackend, tangents: TangentSet, capacity: int) -> TangentSet:
+def with_capacity(be: Backend, tangents: TangentSet, capacity: int) -> TangentSet:
     return tangents._replace(points=fit(be, tangents.points, tangents.count, capacity))
 
 
-def add(be: EnvelopeBackend, tangents: TangentSet, new: Tangent, wanted: Any = True) -> TangentSet:
+def add(be: Backend, tangents: TangentSet, new: Tangent, wanted: Any = True) -> TangentSet:
     """Take in `new`, and heed what it shows of the support and of concavity."""
     xp, old, top = be.xp, tangents.points, tangents.centre.value
     capacity, usable = old.x.shape[0], xp.isfinite(new.slope) & wanted
@@ -59,7 +58,7 @@ def add(be: EnvelopeBackend, tangents: TangentSet, new: Tangent, wanted: Any = T
 
 
 def merge(
-    be: EnvelopeBackend, old: Tangent, count: Array, new: Tangent, wanted: Array
+    be: Backend, old: Tangent, count: Array, new: Tangent, wanted: Array
 ) -> tuple[Tangent, Array]:
     """The first `count` of `old` and the `wanted` of `new`, sorted and filled, and their number."""
     xp = be.xp
@@ -70,7 +69,7 @@ def merge(
     return Tangent(be.take(both.parts, order)), count
 
 
-def sandwich(be: EnvelopeBackend, tangents: TangentSet, x: Array) -> tuple[Array, Array]:
+def sandwich(be: Backend, tangents: TangentSet, x: Array) -> tuple[Array, Array]:
     """The squeeze and the hull at a vector of points."""
     xp, points = be.xp, tangents.points
     after = be.searchsorted(points.x, x)
@@ -100,7 +99,7 @@ def gap(be: Backend, tangents: TangentSet) -> Array:
     return 1 - be.xp.exp(be.logsumexp(squeeze.log_mass) - be.logsumexp(hull(be, tangents).log_mass))
 
 
-def fit(be: EnvelopeBackend, points: Tangent, count: Array, size: int) -> Tangent:
+def fit(be: Backend, points: Tangent, count: Array, size: int) -> Tangent:
     """The first `count` points in arrays of `size`: filled up, or else evenly thinned."""
     xp = be.xp
     index = _indices(be, size, count) * (xp.clip(count, min=size) - 1) // (size - 1)

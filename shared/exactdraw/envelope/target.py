@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from exactdraw.backend import Array, Backend, Shape
-from exactdraw.envelope.backend import EnvelopeBackend
 
 NEGLIGIBLE = 40.0
 """How far a log density falls from its mode before the mass beyond is below any rounding."""
@@ -128,7 +127,7 @@ def evaluate(be: Backend, target: Target, x: Array) -> Array:
     return be.xp.where(value < math.inf, value, -math.inf)
 
 
-def evaluate_smoothly(be: EnvelopeBackend, target: Target, x: Array, safe: Array) -> Array:
+def evaluate_smoothly(be: Backend, target: Target, x: Array, safe: Array) -> Array:
     """`evaluate` with gradients, which points outside the support, moved to `safe`, leave clean."""
     xp, fixed = be.xp, be.stop_gradient(x)
     inside = (fixed >= target.low) & (fixed <= target.high)

@@ -6,8 +6,7 @@ Keeping the levels is what lets a raised bound thin the earlier draws exactly.
 
 from typing import NamedTuple
 
-from exactdraw.backend import Array, Key
-from exactdraw.rejection.backend import RejectionBackend
+from exactdraw.backend import Array, Backend, Key
 from exactdraw.rejection.loops import compiled
 from exactdraw.rejection.trials import Trials
 
@@ -40,27 +39,27 @@ class Store(NamedTuple):
 
 
 @compiled
-def empty_tally(backend: RejectionBackend, log_bound: Array) -> Tally:
+def empty_tally(backend: Backend, log_bound: Array) -> Tally:
     xp = backend.xp
     none, zero = xp.zeros_like(log_bound, dtype=xp.int32), xp.zeros_like(log_bound)
     return Tally(log_bound, none, none, none, none, zero, zero, violated=none > 0, found=none > 0)
 
 
 @compiled
-def empty_store(backend: RejectionBackend, like: Trials, *, size: int) -> Store:
+def empty_store(backend: Backend, like: Trials, *, size: int) -> Store:
     xp = backend.xp
     points = xp.tile(xp.zeros_like(like.points[:1]), (size + 1, 1))
     return Store(points, xp.zeros_like(points[:, 0], dtype=like.log_target.dtype))
 
 
-def _rounding(backend: RejectionBackend, *terms: Array) -> Array:
+def _rounding(backend: Backend, *terms: Array) -> Array:
     """How far rounding can move a difference of log densities of these sizes."""
     xp = backend.xp
     return xp.finfo(terms[0].dtype).eps * (64 + 2 * sum(xp.abs(term) for term in terms))
 
 
 def accept(
-    backend: RejectionBackend, key: Key, tally: Tally, store: Store, batch: Trials
+    backend: Backend, key: Key, tally: Tally, store: Store, batch: Trials
 ) -> tuple[Tally, Store]:
     """Add what a batch yields to the store, as far as there is room."""
     tally, rows, levels = _sift(backend, key, tally, batch, store.levels.shape[0] - 1)
@@ -70,7 +69,7 @@ def accept(
 
 @compiled
 def _sift(
-    backend: RejectionBackend, key: Key, tally: Tally, batch: Trials, room: int
+    backend: Backend, key: Key, tally: Tally, batch: Trials, room: int
 ) -> tuple[Tally, Array, Array]:
     xp, log_ratio = backend.xp, batch.log_ratio(backend)
     excess = log_ratio - tally.log_bound
@@ -100,7 +99,7 @@ def _sift(
 
 @compiled
 def raise_bound(
-    backend: RejectionBackend, tally: Tally, store: Store, log_bound: Array
+    backend: Backend, tally: Tally, store: Store, log_bound: Array
 ) -> tuple[Tally, Store]:
     """Keep only the draws that `log_bound` would have accepted."""
     xp, room = backend.xp, store.levels.shape[0] - 1
@@ -120,7 +119,7 @@ def raise_bound(
 
 
 @compiled
-def evidence(backend: RejectionBackend, tally: Tally) -> tuple[Array, Array]:
+def evidence(backend: Backend, tally: Tally) -> tuple[Array, Array]:
     """The log of the mean ratio, and its standard error."""
     xp = backend.xp
     count = xp.astype(tally.proposed, tally.total.dtype)

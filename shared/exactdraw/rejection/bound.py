@@ -1,8 +1,7 @@
 """Learn a bound on the log ratio of target to proposal."""
 
-from exactdraw.backend import Array, Key
+from exactdraw.backend import Array, Backend, Key
 from exactdraw.rejection import trials
-from exactdraw.rejection.backend import RejectionBackend
 from exactdraw.rejection.climb import CLIMBERS, climb
 from exactdraw.rejection.loops import compiled, repeat
 from exactdraw.rejection.noise import BATCH, Noise, draw_noise, scatter
@@ -14,7 +13,7 @@ _POLISHED, _POLISH_ROUNDS = 16, 4
 
 
 def highest_points(
-    backend: RejectionBackend, key: Key, target: Target, law: HeavyLaw, leads: Trials
+    backend: Backend, key: Key, target: Target, law: HeavyLaw, leads: Trials
 ) -> tuple[Array, Array]:
     """The highest local maxima of the log ratio, and its values there.
 
@@ -40,14 +39,12 @@ def highest_points(
 
 
 @compiled
-def _widths(backend: RejectionBackend, law: HeavyLaw) -> Array:
+def _widths(backend: Backend, law: HeavyLaw) -> Array:
     return law.widths(backend)
 
 
 @compiled
-def _starts(
-    backend: RejectionBackend, noise: Noise, widths: Array, leads: Trials
-) -> tuple[Array, Array]:
+def _starts(backend: Backend, noise: Noise, widths: Array, leads: Trials) -> tuple[Array, Array]:
     xp = backend.xp
     best = leads.points[xp.argsort(-leads.log_ratio(backend))[:_BEST_STARTS]]
     offsets = scatter(noise, widths, CLIMBERS - _BEST_STARTS, decades=(0.0, 2.0))
@@ -57,27 +54,27 @@ def _starts(
 
 @compiled
 def _over_proposal(
-    backend: RejectionBackend, law: HeavyLaw, points: Array, log_target: Array, target_slopes: Array
+    backend: Backend, law: HeavyLaw, points: Array, log_target: Array, target_slopes: Array
 ) -> tuple[Array, Array]:
     log_proposal, slopes = backend.value_and_grad(lambda x: law.log_prob(backend, x), points)
     return trials.log_ratio(backend, log_target, log_proposal), target_slopes - slopes
 
 
 @compiled
-def _leaders(backend: RejectionBackend, points: Array, values: Array) -> tuple[Array, Array]:
+def _leaders(backend: Backend, points: Array, values: Array) -> tuple[Array, Array]:
     order = backend.xp.argsort(-values)[:_POLISHED]
     return points[order], values[order]
 
 
 @compiled
-def _probes(backend: RejectionBackend, noise: Noise, points: Array, widths: Array) -> Array:
+def _probes(backend: Backend, noise: Noise, points: Array, widths: Array) -> Array:
     offsets = scatter(noise, widths, BATCH, decades=(-3.0, 0.0))
     return backend.xp.tile(points, (BATCH // _POLISHED, 1)) + offsets
 
 
 @compiled
 def _improve(
-    backend: RejectionBackend,
+    backend: Backend,
     points: Array,
     values: Array,
     probes: Array,

@@ -3,9 +3,8 @@
 import math
 from typing import NamedTuple
 
-from exactdraw.backend import Array, Key
+from exactdraw.backend import Array, Backend, Key
 from exactdraw.rejection import fitting, frames, search
-from exactdraw.rejection.backend import RejectionBackend
 from exactdraw.rejection.frames import Frames
 from exactdraw.rejection.learned import OUTER, Learned, broadened
 from exactdraw.rejection.trials import Target, log_ratio, propose
@@ -37,14 +36,14 @@ class Frozen(NamedTuple):
     effective: Array
 
 
-def untrained(backend: RejectionBackend, point: Array) -> Frozen:
+def untrained(backend: Backend, point: Array) -> Frozen:
     """A stand-in with the shapes of what `learn` returns."""
     xp, law, zero = backend.xp, search.blank_law(backend, point), backend.xp.zeros_like(point[0])
     scouts, frame = xp.tile(point, (_SCOUTS, 1)), law.frames.part(OUTER)
     return Frozen(law, zero, zero > 0, frame, scouts, scouts[:, 0], zero, zero)
 
 
-def learn(backend: RejectionBackend, key: Key, target: Target, point: Array) -> Frozen:
+def learn(backend: Backend, key: Key, target: Target, point: Array) -> Frozen:
     """Train a proposal, and then learn its bound from fresh draws."""
     xp, (search_key, fit_key, batch_key) = backend.xp, backend.split(key, 3)
     peaks, heights = search.find_peaks(backend, search_key, target, point, None)
@@ -60,12 +59,12 @@ def learn(backend: RejectionBackend, key: Key, target: Target, point: Array) -> 
     return Frozen(law, log_bound, top < limit, frame, scouts, log_scouts, *measures)
 
 
-def _measure(backend: RejectionBackend, log_weights: Array) -> tuple[Array, Array]:
+def _measure(backend: Backend, log_weights: Array) -> tuple[Array, Array]:
     log_total = backend.logsumexp(log_weights)
     return log_total, backend.xp.exp(2 * log_total - backend.logsumexp(2 * log_weights))
 
 
-def follow(backend: RejectionBackend, target: Target, frozen: Frozen) -> tuple[Frames, Array]:
+def follow(backend: Backend, target: Target, frozen: Frozen) -> tuple[Frames, Array]:
     """The frame and the bound for a target that has moved, stretched and changed its height.
 
     Neither depends on the chain's own point, so a step that uses them stays valid.
@@ -90,7 +89,7 @@ def follow(backend: RejectionBackend, target: Target, frozen: Frozen) -> tuple[F
 
 
 def step(
-    backend: RejectionBackend,
+    backend: Backend,
     key: Key,
     target: Target,
     frozen: Frozen,
@@ -125,5 +124,5 @@ def step(
     )
 
 
-def _carry(backend: RejectionBackend, points: Array, source: Frames, goal: Frames) -> Array:
+def _carry(backend: Backend, points: Array, source: Frames, goal: Frames) -> Array:
     return goal.centre + source.whiten(points)[0] @ goal.colourer(backend)[0].mT

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from exactdraw.backend import Array
-from exactdraw.rejection.backend import RejectionBackend
+from exactdraw.backend import Array, Backend
 from exactdraw.rejection.trials import Trials
 
 MAX_DIMENSIONS = 64
@@ -57,19 +56,19 @@ def dimension(name: str, dim: int) -> None:
         )
 
 
-def require(backend: RejectionBackend, passed: Array, message: Callable[[], str]) -> Array:
+def require(backend: Backend, passed: Array, message: Callable[[], str]) -> Array:
     if backend.is_concrete(passed) and not passed:
         raise ValueError(message())
     return passed
 
 
-def show(backend: RejectionBackend, x: Array) -> str:
+def show(backend: Backend, x: Array) -> str:
     if not backend.is_concrete(x):
         return "a traced value"
     return np.array2string(backend.to_numpy(x), precision=4, separator=", ", threshold=12)
 
 
-def number(backend: RejectionBackend, name: str, value: Array, least: float = -math.inf) -> Array:
+def number(backend: Backend, name: str, value: Array, least: float = -math.inf) -> Array:
     """That `value` is one finite number."""
     wanted = f"{name} must be one finite number" + (f", at least {least}" * (least > -math.inf))
     if value.shape != ():
@@ -78,7 +77,7 @@ def number(backend: RejectionBackend, name: str, value: Array, least: float = -m
     return require(backend, passed, lambda: f"{wanted}, but is {show(backend, value)}.")
 
 
-def defined(backend: RejectionBackend, batch: Trials) -> Array:
+def defined(backend: Backend, batch: Trials) -> Array:
     """That no density is NaN where the proposal was meant to go."""
 
     def message() -> str:
@@ -92,14 +91,14 @@ def defined(backend: RejectionBackend, batch: Trials) -> Array:
     return require(backend, ~backend.xp.any(batch.undefined), message)
 
 
-def finite(backend: RejectionBackend, name: str, value: Array) -> Array:
+def finite(backend: Backend, name: str, value: Array) -> Array:
     passed = backend.xp.all(backend.xp.isfinite(value))
     return require(
         backend, passed, lambda: f"{name} must be finite, but is {show(backend, value)}."
     )
 
 
-def peaked(backend: RejectionBackend, heights: Array, init: Array) -> Array:
+def peaked(backend: Backend, heights: Array, init: Array) -> Array:
     """That the search for modes met a finite density, and no infinite one."""
     top = backend.xp.max(heights)
     nowhere = (
@@ -110,7 +109,7 @@ def peaked(backend: RejectionBackend, heights: Array, init: Array) -> Array:
     return found & require(backend, top < math.inf, lambda: UNFITTED)
 
 
-def resolved(backend: RejectionBackend, height: Array) -> Array:
+def resolved(backend: Backend, height: Array) -> Array:
     """That log densities of this size still have the digits to be compared."""
     xp = backend.xp
     return require(
@@ -123,7 +122,7 @@ def resolved(backend: RejectionBackend, height: Array) -> Array:
     )
 
 
-def solid(backend: RejectionBackend, has_volume: Array) -> Array:
+def solid(backend: Backend, has_volume: Array) -> Array:
     return require(
         backend,
         has_volume,
@@ -134,9 +133,7 @@ def solid(backend: RejectionBackend, has_volume: Array) -> Array:
     )
 
 
-def covered(
-    backend: RejectionBackend, missed: Array, most: float, log_bound: Array | None
-) -> Array:
+def covered(backend: Backend, missed: Array, most: float, log_bound: Array | None) -> Array:
     """That the proposal, under `log_bound` if one is given, leaves out little of the target."""
 
     def message() -> str:
@@ -153,7 +150,7 @@ def covered(
     return require(backend, ~(missed > most), message)
 
 
-def respected(backend: RejectionBackend, violations: Array, bound: Array, batch: Trials) -> Array:
+def respected(backend: Backend, violations: Array, bound: Array, batch: Trials) -> Array:
     """That no proposal was above a bound that the user gave."""
 
     def message() -> str:
@@ -168,7 +165,7 @@ def respected(backend: RejectionBackend, violations: Array, bound: Array, batch:
     return require(backend, violations == 0, message)
 
 
-def unsettled(backend: RejectionBackend, log_bound: Array, peak: Array) -> str:
+def unsettled(backend: Backend, log_bound: Array, peak: Array) -> str:
     return (
         f"The bound does not settle: the log ratio of target to proposal rises to "
         f"{show(backend, log_bound)} at {show(backend, peak)}, where the proposal hardly goes. "

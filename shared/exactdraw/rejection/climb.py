@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from exactdraw.backend import Array, Key
-from exactdraw.rejection.backend import RejectionBackend
+from exactdraw.backend import Array, Backend, Key
 from exactdraw.rejection.loops import compiled, repeat
 
 CLIMBERS = 1024
@@ -20,7 +19,7 @@ class _Climbers(NamedTuple):
 
 
 def climb(
-    backend: RejectionBackend,
+    backend: Backend,
     key: Key,
     values_and_slopes: Callable[[Array], tuple[Array, Array]],
     starts: Array,
@@ -39,7 +38,7 @@ def climb(
 
 
 @compiled
-def _stride(backend: RejectionBackend, state: _Climbers, values: Array, slopes: Array) -> _Climbers:
+def _stride(backend: Backend, state: _Climbers, values: Array, slopes: Array) -> _Climbers:
     """Resilient propagation: follow each slope's sign, with a stride that grows until it turns.
 
     A climber that has left the support goes back to its best point.

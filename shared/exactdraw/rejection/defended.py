@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from exactdraw.backend import Array, Key
+from exactdraw.backend import Array, Backend, Key
 from exactdraw.rejection import tails
-from exactdraw.rejection.backend import RejectionBackend
 from exactdraw.rejection.frames import Frames, axis_frames, fit
 from exactdraw.rejection.loops import compiled
 from exactdraw.rejection.noise import BATCH, Noise, draw_noise
@@ -23,16 +22,16 @@ class Given(NamedTuple):
     sampler: Callable[[Key], Array]
     log_density: Callable[[Array], Array]
 
-    def draw(self, backend: RejectionBackend, key: Key, size: int) -> tuple[Array, Array]:
+    def draw(self, backend: Backend, key: Key, size: int) -> tuple[Array, Array]:
         return _draw_batches(backend, key, self.sampler, size=size)
 
-    def log_prob(self, backend: RejectionBackend, points: Array) -> Array:
+    def log_prob(self, backend: Backend, points: Array) -> Array:
         return self.log_density(points)
 
 
 @compiled
 def _draw_batches(
-    backend: RejectionBackend, key: Key, sampler: Callable[[Key], Array], *, size: int
+    backend: Backend, key: Key, sampler: Callable[[Key], Array], *, size: int
 ) -> tuple[Array, Array]:
     def batch(key: Key, _: None) -> tuple[Key, Array]:
         key, batch_key = backend.split(key)
@@ -43,7 +42,7 @@ def _draw_batches(
     return points, xp.zeros_like(points[:, 0], dtype=xp.bool)
 
 
-def stage_proposal(backend: RejectionBackend, key: Key, distribution: Any, inside: Array) -> Given:
+def stage_proposal(backend: Backend, key: Key, distribution: Any, inside: Array) -> Given:
     """Stage a host's distribution, of which `inside` is a draw."""
     xp = backend.xp
 
@@ -67,20 +66,20 @@ class Defended(NamedTuple):
     frame: Frames
     share: Array
 
-    def draw(self, backend: RejectionBackend, key: Key, size: int) -> tuple[Array, Array]:
+    def draw(self, backend: Backend, key: Key, size: int) -> tuple[Array, Array]:
         given_key, noise_key = backend.split(key)
         points, _ = self.given.draw(backend, given_key, size)
         noise = draw_noise(backend, noise_key, self.point(), size=size)
         return _add_outliers(backend, points, self.frame, self.share, noise)
 
-    def log_prob(self, backend: RejectionBackend, points: Array) -> Array:
+    def log_prob(self, backend: Backend, points: Array) -> Array:
         xp, halves = backend.xp, backend.xp.log(backend.xp.stack([self.share / 2] * 2))
         given = self.given.log_prob(backend, points) + xp.log1p(-self.share)
         # A density that has overflowed far out is zero, and so is its slope.
         given = xp.where(given > -xp.inf, given, xp.finfo(given.dtype).min)
         return xp.logaddexp(given, tails.log_cauchys(backend, self.frame, points, halves))
 
-    def widths(self, backend: RejectionBackend) -> Array:
+    def widths(self, backend: Backend) -> Array:
         return self.frame.widths(backend)[0]
 
     def point(self) -> Array:
@@ -89,7 +88,7 @@ class Defended(NamedTuple):
 
 @compiled
 def _add_outliers(
-    backend: RejectionBackend, points: Array, frame: Frames, share: Array, noise: Noise
+    backend: Backend, points: Array, frame: Frames, share: Array, noise: Noise
 ) -> tuple[Array, Array]:
     xp = backend.xp
     heavy, index = noise.uniform[1] < share, xp.where(noise.uniform[2] < 0.5, 0, 1)
@@ -98,7 +97,7 @@ def _add_outliers(
     return xp.where(heavy[:, None], outliers, points), heavy
 
 
-def defend(backend: RejectionBackend, key: Key, given: Given) -> tuple[Defended, Array]:
+def defend(backend: Backend, key: Key, given: Given) -> tuple[Defended, Array]:
     """`given` with enough heavy tail to explore, and whether its support has any volume."""
     draw_key, noise_key = backend.split(key)
     points, _ = given.draw(backend, draw_key, BATCH)
@@ -108,7 +107,7 @@ def defend(backend: RejectionBackend, key: Key, given: Given) -> tuple[Defended,
 
 
 @compiled
-def _fit_frame(backend: RejectionBackend, points: Array, noise: Noise) -> tuple[Frames, Array]:
+def _fit_frame(backend: Backend, points: Array, noise: Noise) -> tuple[Frames, Array]:
     """The frame of some points, and the points each moved a little."""
     xp, some = backend.xp, points[:_FRAME_POINTS]
     low, middle, high = xp.sort(some, axis=0)[_FRAME_POINTS // 4 :: _FRAME_POINTS // 4]
@@ -119,7 +118,7 @@ def _fit_frame(backend: RejectionBackend, points: Array, noise: Noise) -> tuple[
 
 
 @compiled
-def with_best_share(backend: RejectionBackend, law: Defended, pilot: Trials) -> Defended:
+def with_best_share(backend: Backend, law: Defended, pilot: Trials) -> Defended:
     """`law` with the share of heavy tail that gives the lowest bound on the pilot's points."""
     xp, shares = backend.xp, backend.asarray(_SHARES, law.share)
 
@@ -131,9 +130,7 @@ def with_best_share(backend: RejectionBackend, law: Defended, pilot: Trials) -> 
 
 
 @compiled
-def uncovered_mass(
-    backend: RejectionBackend, given: Given, pilot: Trials, log_bound: Array
-) -> Array:
+def uncovered_mass(backend: Backend, given: Given, pilot: Trials, log_bound: Array) -> Array:
     """An estimate of the share of the target's mass above exp(log_bound) times `given`."""
     xp, log_weights = backend.xp, pilot.log_ratio(backend)
     log_given = given.log_prob(backend, pilot.points)
@@ -145,7 +142,7 @@ def uncovered_mass(
 
 @compiled
 def bound_for_both(
-    backend: RejectionBackend,
+    backend: Backend,
     law: Defended,
     mixed: Array,
     peaks: Array,

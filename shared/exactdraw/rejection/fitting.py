@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from exactdraw.backend import Array, Key
+from exactdraw.backend import Array, Backend, Key
 from exactdraw.rejection import checks, search, training
-from exactdraw.rejection.backend import RejectionBackend
 from exactdraw.rejection.learned import BODY, Learned
 from exactdraw.rejection.loops import compiled, progress_bar
 from exactdraw.rejection.trials import Target, Trials, propose, stage_target
@@ -18,7 +17,7 @@ _COARSEST_GRID = 0.25
 
 
 def learn_proposal(
-    backend: RejectionBackend,
+    backend: Backend,
     key: Key,
     log_density: Callable[[Array], Array],
     init: Any,
@@ -49,7 +48,7 @@ def learn_proposal(
 
 
 def fit(
-    backend: RejectionBackend,
+    backend: Backend,
     key: Key,
     target: Target,
     peaks: Array,
@@ -73,7 +72,7 @@ def _check_shape(samples: Array, dim: int) -> None:
         )
 
 
-def _check_fit(backend: RejectionBackend, law: Learned, batch: Trials, heights: Array) -> Array:
+def _check_fit(backend: Backend, law: Learned, batch: Trials, heights: Array) -> Array:
     fitted, resolved = _diagnose(backend, law, batch)
     fitted = checks.require(backend, fitted, lambda: checks.UNFITTED)
     resolved = checks.require(backend, resolved, lambda: checks.too_narrow(heights.dtype))
@@ -81,7 +80,7 @@ def _check_fit(backend: RejectionBackend, law: Learned, batch: Trials, heights: 
 
 
 @compiled
-def _diagnose(backend: RejectionBackend, law: Learned, batch: Trials) -> tuple[Array, Array]:
+def _diagnose(backend: Backend, law: Learned, batch: Trials) -> tuple[Array, Array]:
     """Whether the weights are spread, and whether the dtype's grid is finer than the law."""
     xp, log_ratio, body = backend.xp, batch.log_ratio(backend), law.frames.part(BODY)
     fitted = xp.max(log_ratio) - backend.logsumexp(log_ratio) < math.log(_MOST_WEIGHT)
@@ -90,6 +89,6 @@ def _diagnose(backend: RejectionBackend, law: Learned, batch: Trials) -> tuple[A
     return fitted, xp.sum(xp.where(coarse, xp.exp(law.log_masses), 0.0)) < _MOST_WEIGHT
 
 
-def _unless_failed(backend: RejectionBackend, law: Learned, sound: Array) -> Learned:
+def _unless_failed(backend: Backend, law: Learned, sound: Array) -> Learned:
     centre = backend.xp.where(sound, law.frames.centre, backend.xp.nan)
     return law._replace(frames=law.frames._replace(centre=centre))

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from exactdraw.backend import Array, Key
+from exactdraw.backend import Array, Backend, Key
 from exactdraw.rejection import tails
-from exactdraw.rejection.backend import RejectionBackend
 from exactdraw.rejection.frames import Frames
 from exactdraw.rejection.loops import compiled
 from exactdraw.rejection.noise import Noise, choose, draw_noise
@@ -31,13 +30,13 @@ class Learned(NamedTuple):
     flow: Array
     """The flow's weights."""
 
-    def draw(self, backend: RejectionBackend, key: Key, size: int) -> tuple[Array, Array]:
+    def draw(self, backend: Backend, key: Key, size: int) -> tuple[Array, Array]:
         return _place(backend, self, draw_noise(backend, key, self.point(), size=size))
 
-    def log_prob(self, backend: RejectionBackend, points: Array) -> Array:
+    def log_prob(self, backend: Backend, points: Array) -> Array:
         return self.mix(backend, points, self.log_parts(backend, points))
 
-    def log_parts(self, backend: RejectionBackend, points: Array) -> Array:
+    def log_parts(self, backend: Backend, points: Array) -> Array:
         """The log density of the flow and of each bump, one row for each."""
         xp, dim, body = backend.xp, points.shape[-1], self.frames.part(BODY)
         images = body.whiten(points)
@@ -49,13 +48,13 @@ class Learned(NamedTuple):
         heavy = self.log_shares[tails.STUDENT] + tails.log_student(backend, squared, dim)
         return nan_as_zero_density(backend, xp.logaddexp(light, heavy) + log_jacobian)
 
-    def mix(self, backend: RejectionBackend, points: Array, log_parts: Array) -> Array:
+    def mix(self, backend: Backend, points: Array, log_parts: Array) -> Array:
         """The log density, given `log_parts`."""
         cauchys = tails.log_cauchys(backend, self.frames.part(OUTER), points, self.log_shares[2:])
         body = backend.logsumexp(self.log_masses[:, None] + log_parts, axis=0)
         return backend.xp.logaddexp(body, cauchys)
 
-    def widths(self, backend: RejectionBackend) -> Array:
+    def widths(self, backend: Backend) -> Array:
         return self.frames.part(OUTER).widths(backend)[0]
 
     def point(self) -> Array:
@@ -63,7 +62,7 @@ class Learned(NamedTuple):
 
 
 @compiled
-def _place(backend: RejectionBackend, law: Learned, noise: Noise) -> tuple[Array, Array]:
+def _place(backend: Backend, law: Learned, noise: Noise) -> tuple[Array, Array]:
     xp = backend.xp
     kinds = choose(backend, law.log_shares, noise.uniform[1])
     parts = choose(backend, law.log_masses, noise.uniform[2])
@@ -74,12 +73,12 @@ def _place(backend: RejectionBackend, law: Learned, noise: Noise) -> tuple[Array
     return points, kinds != tails.NORMAL
 
 
-def normalised(backend: RejectionBackend, log_weights: Array) -> Array:
+def normalised(backend: Backend, log_weights: Array) -> Array:
     return log_weights - backend.logsumexp(log_weights)
 
 
 @compiled
-def broadened(backend: RejectionBackend, law: Learned) -> Learned:
+def broadened(backend: Backend, law: Learned) -> Learned:
     """`law` with more weight on its tails and on its small parts, to explore with."""
     xp = backend.xp
     heavy = xp.log(backend.asarray([0.3, 0.6, 0.05, 0.05], law.log_shares))

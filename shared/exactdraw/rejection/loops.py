@@ -10,8 +10,7 @@ from typing import Any, TypeVar, cast
 
 from tqdm.auto import tqdm
 
-from exactdraw.backend import Array, Key, State
-from exactdraw.rejection.backend import RejectionBackend
+from exactdraw.backend import Array, Backend, Key, State
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _SECONDS_BEFORE_BAR = 2.0
@@ -21,14 +20,14 @@ def compiled(fn: Function) -> Function:
     """Let the backend, which is the first argument of `fn`, compile it."""
 
     @functools.wraps(fn)
-    def call(backend: RejectionBackend, *args: Any, **static: Any) -> Any:
+    def call(backend: Backend, *args: Any, **static: Any) -> Any:
         return backend.compile(fn)(backend, *args, **static)
 
     return cast(Function, call)
 
 
 @compiled
-def _fork(backend: RejectionBackend, key: Key) -> tuple[Key, ...]:
+def _fork(backend: Backend, key: Key) -> tuple[Key, ...]:
     return tuple(backend.split(key))
 
 
@@ -38,7 +37,7 @@ def progress_bar(label: str, total: int, shown: bool) -> tqdm:
 
 
 def run_while(
-    backend: RejectionBackend,
+    backend: Backend,
     unfinished: Callable[[State], Array],
     step: Callable[[Key, State], State],
     key: Key,
@@ -58,7 +57,7 @@ def run_while(
 
 
 def repeat(
-    backend: RejectionBackend,
+    backend: Backend,
     step: Callable[[Key, Array, State], State],
     key: Key,
     state: State,

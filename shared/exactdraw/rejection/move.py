@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from exactdraw.backend import Array, Key
+from exactdraw.backend import Array, Backend, Key
 from exactdraw.gibbs.block import Block
 from exactdraw.gibbs.model import Model, Values
 from exactdraw.gibbs.moves.coordinates import Coordinates
@@ -11,7 +11,6 @@ from exactdraw.gibbs.planner import Plan, require_kind
 from exactdraw.gibbs.sites import CONTINUOUS
 from exactdraw.gibbs.sweep import Clock, Move, Statistics, Task
 from exactdraw.rejection import chain, checks
-from exactdraw.rejection.backend import RejectionBackend
 from exactdraw.rejection.frames import Frames
 from exactdraw.rejection.trials import Target
 
@@ -31,7 +30,7 @@ class RejectionMove(Move):
 
     label = "Rejection"
     statistics = ("num_proposals", "moved")
-    backend: ClassVar[RejectionBackend]
+    backend: ClassVar[Backend]
 
     def __init__(self, model: Model, task: Task, num_warmup: int) -> None:
         super().__init__(model, task, num_warmup)

@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 from tqdm.auto import tqdm
 
-from exactdraw.backend import Array, Key
+from exactdraw.backend import Array, Backend, Key
 from exactdraw.rejection import accept, checks, defended
 from exactdraw.rejection.accept import Store, Tally
-from exactdraw.rejection.backend import RejectionBackend
 from exactdraw.rejection.bound import highest_points
 from exactdraw.rejection.loops import compiled, run_while
 from exactdraw.rejection.noise import BATCH
@@ -24,7 +23,7 @@ _PATIENCE = 2**20
 class Job(NamedTuple):
     """What stays fixed through a run."""
 
-    backend: RejectionBackend
+    backend: Backend
     target: Target
     law: Any
     num_samples: int
@@ -81,7 +80,7 @@ def _start(job: Job, log_bound: Array, pilot: Trials, sound: Array) -> Run:
 
 @compiled
 def _assess(
-    backend: RejectionBackend,
+    backend: Backend,
     law: Law,
     peaks: Array,
     log_ratios: Array,
@@ -101,9 +100,7 @@ def _assess(
 
 
 @compiled
-def _settled(
-    backend: RejectionBackend, tally: Tally, wanted: int, at_peak: Array, batch: Trials
-) -> Array:
+def _settled(backend: Backend, tally: Tally, wanted: int, at_peak: Array, batch: Trials) -> Array:
     """False if the bound kept rising, or stopped the run from a peak far out in the tails."""
     xp = backend.xp
     far_out = xp.sum(batch.log_proposal < at_peak) < BATCH // 100
@@ -130,9 +127,7 @@ def _fill(job: Job, key: Key, run: Run) -> Run:
 
 
 @compiled
-def _worth_another(
-    backend: RejectionBackend, tally: Tally, sound: Array, wanted: int, budget: int
-) -> Array:
+def _worth_another(backend: Backend, tally: Tally, sound: Array, wanted: int, budget: int) -> Array:
     # `total` is the expected number of acceptances. The 7 allows for bad luck while it is small.
     hopeful = (tally.total + 7) * budget >= backend.asarray(tally.proposed, tally.total) * wanted
     hopeful = hopeful & (tally.found | (tally.proposed < _PATIENCE)) & (tally.proposed < budget)

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from exactdraw.backend import Array, Key
+from exactdraw.backend import Array, Backend, Key
 from exactdraw.rejection import accept, checks, defended, run
-from exactdraw.rejection.backend import RejectionBackend
 from exactdraw.rejection.loops import compiled, progress_bar
 from exactdraw.rejection.trials import Law, Target, Trials, propose, stage_target
 
@@ -47,7 +46,7 @@ class Options(NamedTuple):
 
 
 def rejection(
-    backend: RejectionBackend,
+    backend: Backend,
     key: Key,
     log_density: Callable[[Array], Array],
     proposal: Any,
@@ -98,7 +97,7 @@ def _budget(num_samples: int, max_proposals: int | None) -> int:
 
 
 def _defend(
-    backend: RejectionBackend, key: Key, target: Target, law: Law, proposal: Any
+    backend: Backend, key: Key, target: Target, law: Law, proposal: Any
 ) -> tuple[Law, Trials, Array]:
     """`law` with heavy tails, a pilot batch, and whether such tails make sense for it."""
     if not isinstance(law, defended.Given):
@@ -125,7 +124,7 @@ def _probe(job: run.Job, key: Key, proposal: Any, log_bound: Array) -> tuple[Tri
 
 
 @compiled
-def _report(backend: RejectionBackend, result: run.Run) -> tuple[Array, ...]:
+def _report(backend: Backend, result: run.Run) -> tuple[Array, ...]:
     """Samples, bound, evidence and its error, which are NaN (or -1) if a check has failed."""
     xp, samples = backend.xp, result.store.points[:-1]
     numbers = (result.tally.log_bound, *accept.evidence(backend, result.tally))

@@ -3,8 +3,7 @@
 import functools
 import math
 
-from exactdraw.backend import Array, Key
-from exactdraw.rejection.backend import RejectionBackend
+from exactdraw.backend import Array, Backend, Key
 from exactdraw.rejection.climb import CLIMBERS, climb
 from exactdraw.rejection.frames import Frames, axis_frames, refit
 from exactdraw.rejection.learned import Learned, broadened, normalised
@@ -24,7 +23,7 @@ _WIDTH_OCTAVES = 48
 
 
 def find_peaks(
-    backend: RejectionBackend, key: Key, target: Target, init: Array, samples: Array | None
+    backend: Backend, key: Key, target: Target, init: Array, samples: Array | None
 ) -> tuple[Array, Array]:
     """Local maxima and their heights, from starts at all distances.
 
@@ -45,7 +44,7 @@ def find_peaks(
 
 @compiled
 def _starts(
-    backend: RejectionBackend,
+    backend: Backend,
     noise: Noise,
     first: Array,
     top: Array,
@@ -65,21 +64,21 @@ def _starts(
 
 
 @compiled
-def _nothing_found(backend: RejectionBackend, init: Array) -> tuple[Array, Array]:
+def _nothing_found(backend: Backend, init: Array) -> tuple[Array, Array]:
     peaks = backend.xp.tile(init, (_SEARCHES * CLIMBERS, 1))
     return peaks, backend.xp.full_like(peaks[:, 0], -math.inf)
 
 
 @compiled
 def _enqueue(
-    backend: RejectionBackend, queue: tuple[Array, ...], found: tuple[Array, ...]
+    backend: Backend, queue: tuple[Array, ...], found: tuple[Array, ...]
 ) -> tuple[Array, Array]:
     xp = backend.xp
     return xp.concat([queue[0][CLIMBERS:], found[0]]), xp.concat([queue[1][CLIMBERS:], found[1]])
 
 
 @compiled
-def _widths(backend: RejectionBackend, target: Target, peak: Array) -> Array:
+def _widths(backend: Backend, target: Target, peak: Array) -> Array:
     """How far along each axis the log density stays within 1 of its value at `peak`."""
     xp, dim = backend.xp, peak.shape[0]
     lengths = 2 ** backend.asarray(xp.arange(-_WIDTH_OCTAVES, _WIDTH_OCTAVES), peak)
@@ -90,9 +89,7 @@ def _widths(backend: RejectionBackend, target: Target, peak: Array) -> Array:
     return 0.7 * xp.min(xp.where(fallen, lengths[:, None], lengths[-1]), axis=0)
 
 
-def seed_bumps(
-    backend: RejectionBackend, key: Key, target: Target, peaks: Array, heights: Array
-) -> Learned:
+def seed_bumps(backend: Backend, key: Key, target: Target, peaks: Array, heights: Array) -> Learned:
     """Put each bump in turn on the peak that the earlier ones cover worst."""
     xp, count = backend.xp, _bumps(peaks.shape[-1])
 
@@ -110,7 +107,7 @@ def seed_bumps(
 
 @compiled
 def _record(
-    backend: RejectionBackend,
+    backend: Backend,
     state: tuple[Array, ...],
     index: Array,
     chosen: Array,
@@ -134,7 +131,7 @@ def _bumps(dim: int) -> int:
 
 
 @compiled
-def blank_law(backend: RejectionBackend, point: Array) -> Learned:
+def blank_law(backend: Backend, point: Array) -> Learned:
     """A law before any fitting, with every part standard and at `point`."""
     xp = backend.xp
     centres = xp.tile(point, (_bumps(point.shape[0]) + 2, 1))
@@ -145,14 +142,14 @@ def blank_law(backend: RejectionBackend, point: Array) -> Learned:
 
 
 @compiled
-def _first_frames(backend: RejectionBackend, noise: Noise, centres: Array, widths: Array) -> Frames:
+def _first_frames(backend: Backend, noise: Noise, centres: Array, widths: Array) -> Frames:
     # Bumps that share a peak would never part without this.
     centres = centres + 0.3 * widths * noise.normal[: centres.shape[0]]
     return axis_frames(backend, *(backend.xp.concat([x[:1], x, x[:1]]) for x in (centres, widths)))
 
 
 def fit_bumps(
-    backend: RejectionBackend, key: Key, target: Target, law: Learned, samples: Array | None
+    backend: Backend, key: Key, target: Target, law: Learned, samples: Array | None
 ) -> Learned:
     """Expectation-maximisation on `samples`, or else on fresh importance draws each round."""
 
@@ -167,9 +164,7 @@ def fit_bumps(
 
 
 @compiled
-def _maximise(
-    backend: RejectionBackend, law: Learned, points: Array, log_weights: Array
-) -> Learned:
+def _maximise(backend: Backend, law: Learned, points: Array, log_weights: Array) -> Learned:
     xp = backend.xp
     log_bumps = (law.log_masses[:, None] + law.log_parts(backend, points))[1:]
     claims = log_weights + log_bumps - backend.logsumexp(log_bumps, axis=0)

@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from exactdraw.backend import Array, Key
-from exactdraw.rejection.backend import RejectionBackend
+from exactdraw.backend import Array, Backend, Key
 from exactdraw.rejection.frames import Frames, identity
 from exactdraw.rejection.learned import Learned, broadened, normalised
 from exactdraw.rejection.loops import compiled, repeat
@@ -46,7 +45,7 @@ class _Trainee(NamedTuple):
 
 
 def train(
-    backend: RejectionBackend,
+    backend: Backend,
     key: Key,
     target: Target,
     start: Learned,
@@ -72,7 +71,7 @@ def train(
 
 
 @compiled
-def _begin(backend: RejectionBackend, start: Learned) -> tuple[_Origin, _Trainee]:
+def _begin(backend: Backend, start: Learned) -> tuple[_Origin, _Trainee]:
     xp, (count, dim), point = backend.xp, start.frames.centre.shape, start.point()
     offsets = backend.asarray(xp.zeros(count * (dim + 1) * dim + count + 3), point)
     parameters = xp.concat([offsets, start.flow])
@@ -85,7 +84,7 @@ def _begin(backend: RejectionBackend, start: Learned) -> tuple[_Origin, _Trainee
 
 
 @compiled
-def _unpack(backend: RejectionBackend, origin: _Origin, parameters: Array) -> Learned:
+def _unpack(backend: Backend, origin: _Origin, parameters: Array) -> Learned:
     """The law at `parameters`, which are in each frame's own units."""
     xp, start, (count, dim) = backend.xp, origin.law, origin.law.frames.centre.shape
     size = count * (dim + 1) * dim
@@ -102,7 +101,7 @@ def _unpack(backend: RejectionBackend, origin: _Origin, parameters: Array) -> Le
 
 @compiled
 def _with_neighbours(
-    backend: RejectionBackend, points: Array, worst_points: Array, origin: _Origin, noise: Noise
+    backend: Backend, points: Array, worst_points: Array, origin: _Origin, noise: Noise
 ) -> Array:
     xp = backend.xp
     widths = xp.linalg.vector_norm(origin.colourer[-1], axis=-1)
@@ -122,7 +121,7 @@ class _Lesson(NamedTuple):
 
 @compiled
 def _lesson(
-    backend: RejectionBackend,
+    backend: Backend,
     noise: Noise,
     index: Array,
     pool: Trials,
@@ -150,7 +149,7 @@ def _lesson(
 
 @compiled
 def _round(
-    backend: RejectionBackend, origin: _Origin, trainee: _Trainee, index: Array, lesson: _Lesson
+    backend: Backend, origin: _Origin, trainee: _Trainee, index: Array, lesson: _Lesson
 ) -> _Trainee:
     def step(adam: _Adam, inputs: tuple[Array, ...]) -> tuple[_Adam, None]:
         time, *minibatch = inputs
@@ -166,9 +165,7 @@ def _round(
     return _Trainee(adam, lesson.worst_points, history)
 
 
-def _loss(
-    backend: RejectionBackend, law: Learned, index: Array, points: Array, log_target: Array
-) -> Array:
+def _loss(backend: Backend, law: Learned, index: Array, points: Array, log_target: Array) -> Array:
     """Minus the flow's own log-likelihood while covering, then a soft maximum of the log ratio."""
     log_parts = law.log_parts(backend, points)
     ratios = log_target - law.mix(backend, points, log_parts)
@@ -176,7 +173,7 @@ def _loss(
     return backend.xp.where(index < _COVERING_ROUNDS, -backend.xp.mean(log_parts[0]), soft_bound)
 
 
-def _descend(backend: RejectionBackend, adam: _Adam, gradient: Array, time: Array) -> _Adam:
+def _descend(backend: Backend, adam: _Adam, gradient: Array, time: Array) -> _Adam:
     """Adam with a clipped gradient, at a rate that warms up and then falls to 0."""
     xp = backend.xp
     gradient = xp.where(xp.isfinite(gradient), gradient, 0.0)

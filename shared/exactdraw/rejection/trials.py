@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol, TypeAlias
 
-from exactdraw.backend import Array, Key
-from exactdraw.rejection.backend import RejectionBackend
+from exactdraw.backend import Array, Backend, Key
 from exactdraw.rejection.loops import compiled
 from exactdraw.rejection.noise import BATCH
 
@@ -18,17 +17,17 @@ Target: TypeAlias = Callable[[Array], Array]
 class Law(Protocol):
     """A proposal as the core sees it."""
 
-    def draw(self, backend: RejectionBackend, key: Key, size: int) -> tuple[Array, Array]:
+    def draw(self, backend: Backend, key: Key, size: int) -> tuple[Array, Array]:
         """`size` points, and whether each comes from a heavy-tailed part."""
 
-    def log_prob(self, backend: RejectionBackend, points: Array) -> Array:
+    def log_prob(self, backend: Backend, points: Array) -> Array:
         """The log density at each row, which may lie anywhere."""
 
 
 class HeavyLaw(Law, Protocol):
     """A proposal with Cauchy tails, for which a bound can be learned."""
 
-    def widths(self, backend: RejectionBackend) -> Array:
+    def widths(self, backend: Backend) -> Array:
         """The rough spread along each coordinate."""
 
     def point(self) -> Array:
@@ -43,20 +42,18 @@ class Trials(NamedTuple):
     log_proposal: Array
     undefined: Array
 
-    def log_ratio(self, backend: RejectionBackend) -> Array:
+    def log_ratio(self, backend: Backend) -> Array:
         return log_ratio(backend, self.log_target, self.log_proposal)
 
 
-def log_ratio(backend: RejectionBackend, log_target: Array, log_proposal: Array) -> Array:
+def log_ratio(backend: Backend, log_target: Array, log_proposal: Array) -> Array:
     """Their difference, or -inf where the target is zero or either of them has overflowed."""
     xp = backend.xp
     usable = (log_target > -xp.inf) & xp.isfinite(log_proposal)
     return xp.where(usable, log_target - log_proposal, -xp.inf)
 
 
-def stage_target(
-    backend: RejectionBackend, log_density: Callable[[Array], Array], point: Array
-) -> Target:
+def stage_target(backend: Backend, log_density: Callable[[Array], Array], point: Array) -> Target:
     """Check that `log_density` maps a point to a number, and stage it."""
 
     def checked(x: Array) -> Array:
@@ -72,45 +69,41 @@ def stage_target(
 
 
 @compiled
-def evaluate(backend: RejectionBackend, target: Target, points: Array) -> Array:
+def evaluate(backend: Backend, target: Target, points: Array) -> Array:
     """The target at each row."""
     return backend.stop_gradient(target(points))
 
 
 @compiled
-def evaluate_with_slopes(
-    backend: RejectionBackend, target: Target, points: Array
-) -> tuple[Array, Array]:
+def evaluate_with_slopes(backend: Backend, target: Target, points: Array) -> tuple[Array, Array]:
     """The target at each row, and its gradient there."""
     return backend.value_and_grad(target, points)
 
 
-def nan_as_zero_density(backend: RejectionBackend, log_density: Array) -> Array:
+def nan_as_zero_density(backend: Backend, log_density: Array) -> Array:
     return backend.xp.where(backend.xp.isnan(log_density), -backend.xp.inf, log_density)
 
 
-def propose(backend: RejectionBackend, key: Key, target: Target, law: Law) -> Trials:
+def propose(backend: Backend, key: Key, target: Target, law: Law) -> Trials:
     """Draw a batch of points and evaluate both densities there."""
     points, heavy = law.draw(backend, key, BATCH)
     return try_points(backend, target, law, points, heavy)
 
 
-def try_points(
-    backend: RejectionBackend, target: Target, law: Law, points: Array, heavy: Array
-) -> Trials:
+def try_points(backend: Backend, target: Target, law: Law, points: Array, heavy: Array) -> Trials:
     """Evaluate both densities at points, of which some come from a `heavy` tail."""
     log_target, log_proposal = evaluate(backend, target, points), density(backend, law, points)
     return _screen(backend, points, heavy, log_target, log_proposal)
 
 
 @compiled
-def density(backend: RejectionBackend, law: Law, points: Array) -> Array:
+def density(backend: Backend, law: Law, points: Array) -> Array:
     """The proposal's log density at each row."""
     return backend.stop_gradient(law.log_prob(backend, points))
 
 
 @compiled
-def sample(backend: RejectionBackend, law: HeavyLaw, key: Key, *, size: int) -> Array:
+def sample(backend: Backend, law: HeavyLaw, key: Key, *, size: int) -> Array:
     """`size` draws from the proposal."""
     pieces, each = _in_pieces(size)
 
@@ -123,7 +116,7 @@ def sample(backend: RejectionBackend, law: HeavyLaw, key: Key, *, size: int) -> 
 
 
 @compiled
-def log_prob(backend: RejectionBackend, law: HeavyLaw, value: Array) -> Array:
+def log_prob(backend: Backend, law: HeavyLaw, value: Array) -> Array:
     """The proposal's log density at points with any batch shape."""
     xp, point = backend.xp, law.point()
     if value.shape[-1:] != point.shape:
@@ -149,7 +142,7 @@ def _in_pieces(size: int) -> tuple[int, int]:
 
 @compiled
 def _screen(
-    backend: RejectionBackend, points: Array, heavy: Array, log_target: Array, log_proposal: Array
+    backend: Backend, points: Array, heavy: Array, log_target: Array, log_proposal: Array
 ) -> Trials:
     # Heavy tails reach where the user never meant to go, and where formulas overflow.
     xp = backend.xp
