@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 # Two virtual devices for the scale-out tests. One thread each, as pytest runs two workers.
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
@@ -6,6 +7,8 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["MPLBACKEND"] = "Agg"
 # Most of the time goes into compiling, which the older of XLA's two emitters does a third faster.
 os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parent.parent / ".jax_cache"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
 
 import pytest
 from hypothesis import HealthCheck, settings

@@ -18,6 +18,7 @@ from exactdraw.backend import Array, Key, Shape, State
 from exactdraw.envelope.target import Target
 from exactdraw.rejection.trials import ROWS_AT_ONCE
 from exactdraw_numpyro import threefry
+from exactdraw_numpyro.private import is_traced
 from exactdraw_numpyro.staging import stage
 
 # On rows this short, comparing all pairs fuses into one pass that beats a search or a scatter.
@@ -50,7 +51,7 @@ class JaxBackend:
         return x.astype(x.dtype if jnp.issubdtype(x.dtype, jnp.floating) else float)
 
     def is_concrete(self, x: Any) -> bool:
-        return not isinstance(x, jax.core.Tracer)
+        return not is_traced(x)
 
     def split(self, key: Key, num: int = 2) -> Sequence[Key]:
         data = jax.random.key_data(key)

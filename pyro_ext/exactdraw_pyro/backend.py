@@ -12,12 +12,12 @@ import array_api_compat.torch as xp
 import numpy as np
 import torch
 from torch.nn.functional import embedding
-from torch.utils._pytree import tree_map, tree_map_only
 
 from exactdraw.backend import Array, Key, Shape, State
 from exactdraw.envelope.target import Target
 from exactdraw.rejection.trials import ROWS_AT_ONCE
-from exactdraw_pyro.validation import leniently
+from exactdraw_pyro.private import is_recording, is_transformed, tree_map, tree_map_only
+from exactdraw_pyro.validation import within_supports
 
 # From this many coins on, a detour through NumPy pays.
 _BULK_COINS = 16_384
@@ -33,14 +33,10 @@ _BLOCK, _LANES = 2**16, 1024
 _BULK_BYTES = 2**17
 
 
-def _tracing() -> bool:
-    return torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack() > 0
-
-
 def _words(shape: Shape, dtype: torch.dtype, device: torch.device) -> Array:
     """Signed integers in which every bit is random."""
     size = math.prod(shape)
-    if size * dtype.itemsize >= _BULK_BYTES and device.type == "cpu" and not _tracing():
+    if size * dtype.itemsize >= _BULK_BYTES and device.type == "cpu" and not is_recording():
         generator = np.random.SFC64(_words((2,), torch.int64, device).numpy().view(np.uint64))
         raw = generator.random_raw(size * dtype.itemsize // 8 + 1).view(np.int64)
         return torch.from_numpy(raw).view(dtype)[:size].view(shape)
@@ -68,7 +64,7 @@ class TorchBackend:
     def is_concrete(self, x: Any) -> bool:
         if not torch.is_tensor(x):
             return True
-        return not (_tracing() or torch._C._functorch.is_functorch_wrapped_tensor(x))
+        return not (is_recording() or is_transformed(x))
 
     def to_numpy(self, x: Array) -> Any:
         return x.numpy(force=True)
@@ -296,12 +292,13 @@ class TorchBackend:
         return fn
 
     def stage(self, fn: Callable[[Any], Array], example: Any) -> Callable[[Any], Array]:
-        return functools.partial(leniently, fn)
+        return functools.partial(within_supports, fn)
 
     def stage_rows(
         self, fn: Callable[[Array], Array], point: Array, *, broadcasts: bool
     ) -> Callable[[Array], Array]:
-        return self.stage(fn if broadcasts else self.vmap(fn, chunk_size=ROWS_AT_ONCE), point)
+        staged = self.stage(fn, point)
+        return staged if broadcasts else self.vmap(staged, chunk_size=ROWS_AT_ONCE)
 
     def sample(self, distribution: Any, key: Key, shape: Shape) -> Array:
         return distribution.sample(shape)

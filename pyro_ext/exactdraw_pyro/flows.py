@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-# Importing zuko switches off the validation of every distribution in the process.
-_validating = torch.distributions.Distribution._validate_args
-from zuko.flows import MaskedAutoregressiveTransform
+from exactdraw_pyro.private import restoring_validation
 
-torch.distributions.Distribution.set_default_validate_args(_validating)
+# Importing zuko switches off the validation of every distribution in the process.
+with restoring_validation():
+    from zuko.flows import MaskedAutoregressiveTransform
 
 from exactdraw.backend import Array
 from exactdraw.rejection.learned import FLOW_LAYERS, FLOW_WIDTH

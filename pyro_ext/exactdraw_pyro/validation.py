@@ -1,53 +1,132 @@
-"""Host distributions that give -inf outside their support, as NumPyro's do.
+"""Run a user's code at points where torch's validation would raise.
 
-With validation on, torch raises for a whole batch if one point is outside a support. With it off,
-`log_prob` there is whatever the formula gives, which for `Exponential` is a finite number.
+The hosts' switches for validation are shared by all threads, so they are left alone, and so are the
+hosts' classes. A `TorchFunctionMode` belongs to one thread and ends with its block. It sees each
+torch operation, and the call stack tells it on whose behalf the operation runs.
 """
 
+import inspect
 import math
-from collections.abc import Callable
-from contextlib import ExitStack
-from typing import Any
-from unittest.mock import patch
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from types import FrameType
+from typing import Any, NamedTuple
 
-import pyro
+import pyro.distributions as dist
 import torch
+from pyro.poutine.scale_messenger import ScaleMessenger
 from torch.overrides import TorchFunctionMode
 
 from exactdraw.backend import Array
+from exactdraw_pyro import private
 
-# The other continuous families are built on these, or check their support themselves.
-_NAMES = (
-    *("Beta", "ContinuousBernoulli", "Dirichlet", "Exponential", "FisherSnedecor"),
-    *("FoldedDistribution", "Gamma", "GeneralizedPareto", "TransformedDistribution"),
+# Checks that branch on a tensor in Python, and the branch that lets each one through.
+_PASSING_BRANCH = {
+    **{validator.__code__: False for validator in private.VALIDATORS},
+    torch.distributions.Geometric.__init__.__code__: True,
+    ScaleMessenger.__init__.__code__: True,
+}
+
+# Outside its support, the formula of each of these gives a finite number or NaN. The other
+# continuous families are built on them, or give -inf by themselves.
+_UNRESTRICTED_FAMILIES = (
+    "Beta",
+    "ContinuousBernoulli",
+    "Dirichlet",
+    "Exponential",
+    "FisherSnedecor",
+    "FoldedDistribution",
+    "Gamma",
+    "GeneralizedPareto",
+    "TransformedDistribution",
 )
-_UNGUARDED = [
-    family
-    for module in (torch.distributions, pyro.distributions)
-    for name, family in vars(module).items()
-    if name in _NAMES and "log_prob" in vars(family)
-]
+_UNRESTRICTED_LOG_PROBS = {
+    getattr(module, name).log_prob.__code__
+    for module in (torch.distributions, dist)
+    for name in _UNRESTRICTED_FAMILIES
+    if hasattr(module, name)
+}
 
 
-def leniently(fn: Callable[[Any], Array], x: Any) -> Array:
-    """`fn(x)`, in which a value outside the support of a distribution has zero density."""
-    with pyro.validation_enabled(False), _AllValid(), ExitStack() as stack:
-        for family in _UNGUARDED:
-            stack.enter_context(patch.object(family, "log_prob", _guarded(family.log_prob)))
-        return fn(x)
+def unvalidated() -> AbstractContextManager[Any]:
+    """A block in which, on this thread alone, no check of a parameter or a value raises.
+
+    `log_prob` then gives whatever its formula gives, as with validation switched off. Checks of
+    shapes still raise.
+    """
+    return _Unvalidated()
 
 
-def _guarded(log_prob: Callable[..., Array]) -> Callable[..., Array]:
-    def guarded(law: Any, value: Array) -> Array:
-        return torch.where(law.support.check(value), log_prob(law, value), -math.inf)
+def within_supports(fn: Callable[[Any], Array], x: Any) -> Array:
+    """`fn(x)`, unvalidated, and with a `log_prob` of -inf outside each distribution's support."""
+    with _WithinSupports() as mode:
+        result = fn(x)
+    return mode.restrict(result, stack=[])
 
-    return guarded
+
+def _call_stack() -> Iterator[FrameType]:
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        yield frame
 
 
-class _AllValid(TorchFunctionMode):
-    """Passes the checks of distributions that hold their own flag, as `expand` makes them do."""
+class _Unvalidated(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if func is private.ALL_VALID:
+            return True
+        if func is torch.Tensor.__bool__:
+            for frame in _call_stack():
+                if frame.f_code in _PASSING_BRANCH:
+                    return _PASSING_BRANCH[frame.f_code]
+        return func(*args, **(kwargs or {}))
+
+
+class _LogProbCall(NamedTuple):
+    """A call of `log_prob`: whether its value is in the support, and its newest tensor."""
+
+    supported: Array
+    newest: Array | None
+
+
+class _WithinSupports(_Unvalidated):
+    """Takes the last tensor that a `log_prob` computed for its result, and restricts that."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._calls: dict[FrameType, _LogProbCall] = {}
+        # By `id`. The original is kept too, so that no other tensor can take its `id`.
+        self._restricted: dict[int, tuple[Array, Array]] = {}
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        return True if func is torch._is_all_true else func(*args, **(kwargs or {}))
+        stack = [frame for frame in _call_stack() if frame.f_code in _UNRESTRICTED_LOG_PROBS]
+        args, kwargs = self.restrict((args, kwargs), stack)
+        result = super().__torch_function__(func, types, args, kwargs)
+        for frame in stack:
+            if frame not in self._calls:
+                self._calls[frame] = _LogProbCall(_supported(frame), None)
+            if torch.is_tensor(result):
+                self._calls[frame] = self._calls[frame]._replace(newest=result)
+        return result
+
+    def restrict(self, tree: Any, stack: list[FrameType]) -> Any:
+        """`tree`, with -inf put into the results of the calls that are no longer on `stack`."""
+        for frame in [frame for frame in self._calls if frame not in stack]:
+            supported, result = self._calls.pop(frame)
+            if result is not None:
+                restricted = torch.where(supported, self._substitute(result), -math.inf)
+                self._restricted[id(result)] = result, restricted
+        if not self._restricted:
+            return tree
+        return private.tree_map_only(torch.Tensor, self._substitute, tree)
+
+    def _substitute(self, x: Array) -> Array:
+        return self._restricted[id(x)][1] if id(x) in self._restricted else x
+
+
+def _supported(log_prob_frame: FrameType) -> Array:
+    arguments = log_prob_frame.f_locals
+    return arguments["self"].support.check(torch.as_tensor(arguments["value"]))
