@@ -1,4 +1,5 @@
 import os
+from importlib import import_module
 from pathlib import Path
 
 # Two virtual devices for the scale-out tests. One thread each, as pytest runs two workers.
@@ -53,3 +54,10 @@ def numpyro_host():
 @pytest.fixture
 def pyro_host():
     return HOSTS["pyro"]()
+
+
+@pytest.fixture
+def be(host):
+    """The backend of `host`."""
+    module = import_module(f"exactdraw_{host.name}.backend")
+    return module.JAX if host.name == "numpyro" else module.TORCH

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
@@ -14,7 +15,7 @@ import numpy as np
 from jax import lax
 from jax.tree_util import Partial
 
-from exactdraw.backend import Array, Key, Shape, State
+from exactdraw.backend import Array, ChunkSizes, Key, Shape
 from exactdraw.envelope.target import Target
 from exactdraw.rejection.trials import ROWS_AT_ONCE
 from exactdraw_numpyro import threefry
@@ -23,7 +24,7 @@ from exactdraw_numpyro.staging import stage
 
 # On rows this short, comparing all pairs fuses into one pass that beats a search or a scatter.
 _SHORT_ROW = 32
-_ROWS_PER_BLOCK, _LANES_PER_PIECE, _DRAWN_LANES_PER_PIECE = 16, 256, 8192
+_ROWS_PER_BLOCK = 16
 
 
 # Larger draws are better made where they are used than written to memory.
@@ -34,6 +35,8 @@ class JaxBackend:
     """See `exactdraw.backend.Backend` for what each method means."""
 
     xp = jnp
+    chunks = ChunkSizes(coins=2**13, lanes=256, drawn_lanes=2**14, draws=sys.maxsize)
+    traces_loops = True
     vmap = staticmethod(jax.vmap)
     to_numpy = staticmethod(np.asarray)
     while_loop = staticmethod(lax.while_loop)
@@ -107,27 +110,7 @@ class JaxBackend:
 
     # Coins
 
-    piece_coins = 2**13
     recomputed = staticmethod(partial(jax.checkpoint, prevent_cse=False))
-
-    def repeat(
-        self,
-        unfinished: Callable[[State], Array],
-        step: Callable[[State], State],
-        init: State,
-        limit: int,
-        *,
-        differentiable: bool = False,
-    ) -> State:
-        if differentiable:
-            # Without the checkpoint, even the steps that are skipped would each keep a workspace.
-            guarded = self.recomputed(lambda s: lax.cond(unfinished(s), step, lambda s: s, s))
-            return lax.fori_loop(0, limit, lambda _, state: guarded(state), init)
-        return lax.while_loop(
-            lambda loop: (loop[0] < limit) & unfinished(loop[1]),
-            lambda loop: (loop[0] + 1, step(loop[1])),
-            (0, init),
-        )[1]
 
     def with_gradient_of(self, fn: Callable[[Array], Array], x: Array, value: Array) -> Array:
         result = fn(x)
@@ -146,8 +129,8 @@ class JaxBackend:
             return jnp.min(jnp.where(rank < k[..., None], x, jnp.inf), axis=-1)
         return _select(x, k)
 
-    def gather(self, x: Array, index: Array) -> Array:
-        return jnp.take_along_axis(x, index, axis=-1, mode="clip")
+    def gather(self, x: Array, index: Array, axis: int = -1) -> Array:
+        return jnp.take_along_axis(x, index, axis, mode="clip")
 
     def start_at(self, flags: Array, first: Array, dtype: Any) -> Array:
         place = jnp.arange(flags.shape[-1], dtype=first.dtype) - first[..., None]
@@ -168,9 +151,6 @@ class JaxBackend:
     def take(self, table: Array, index: Array) -> Array:
         return jnp.take(table, index, axis=-1, mode="clip")
 
-    def take_rows(self, table: Array, index: Array) -> Array:
-        return jnp.take_along_axis(table, index, axis=0, mode="clip")
-
     def positions(self, mask: Array, size: int) -> Array:
         index = jnp.arange(mask.shape[0], dtype=jnp.int32)
         rank = jnp.where(mask, jnp.cumsum(mask, dtype=jnp.int32) - 1, size)
@@ -178,33 +158,6 @@ class JaxBackend:
 
     def scatter(self, array: Array, index: Array, values: Array) -> Array:
         return array.at[index].set(values, mode="drop", wrap_negative_indices=False)
-
-    def blockwise(self, draw: Callable[[Key, int], Array], key: Key, count: int) -> Array:
-        return draw(key, count)
-
-    def by_lanes(self, fn: Callable[..., tuple[Array, ...]], target: Target, *arrays: Array) -> Any:
-        return self._in_pieces(lambda _, *piece: fn(*piece), _LANES_PER_PIECE, target, *arrays)
-
-    def draw_by_lanes(self, draw: Callable[[Target, Key], Any], target: Target, key: Key) -> Any:
-        def piece(first: Array, lanes: Target) -> Any:
-            return draw(lanes, key if first is None else jax.random.fold_in(key, first))
-
-        return self._in_pieces(piece, _DRAWN_LANES_PER_PIECE, target)
-
-    def _in_pieces(self, fn: Callable[..., Any], width: int, target: Target, *arrays: Array) -> Any:
-        """`fn` of the number of a piece's first lane (None for a lone piece), and of the piece."""
-        size = len(target.low)
-        if size <= 2 * width:
-            return fn(None, target, *arrays)
-        # The last lane is repeated to fill the last piece.
-        index = jnp.arange(size + -size % width).reshape(-1, width)
-
-        def piece(lanes: Array) -> tuple[Array, ...]:
-            pick = partial(self.take, index=lanes)
-            return fn(lanes[0], target.map(pick), *map(pick, arrays))
-
-        pieces = (jnp.moveaxis(x, 0, -2) for x in lax.map(piece, index))
-        return tuple(x.reshape(*x.shape[:-2], -1)[..., :size] for x in pieces)
 
     def reserve(self, array: Array, size: int) -> Array:
         return jnp.concatenate([array, jnp.repeat(array[-1:], size - array.shape[0], axis=0)])

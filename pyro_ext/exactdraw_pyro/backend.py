@@ -2,9 +2,9 @@
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from operator import itemgetter
 from types import ModuleType
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch.nn.functional import embedding
 
-from exactdraw.backend import Array, Key, Shape, State
+from exactdraw.backend import Array, ChunkSizes, Key, Shape, State
 from exactdraw.envelope.target import Target
 from exactdraw.rejection.trials import ROWS_AT_ONCE
 from exactdraw_pyro.private import is_recording, is_transformed, tree_map, tree_map_only
@@ -24,9 +24,6 @@ _BULK_COINS = 16_384
 # Broadcasting along rows this short is several times slower than looking them up.
 _SHORT_ROW = 128
 _FEW_EDGES = 32
-# Temporaries for this many draws, or for this many lanes of quadrature, stay in the cache and need
-# no fresh pages from the system.
-_BLOCK, _LANES = 2**16, 1024
 
 
 # From this many bytes on, seeding NumPy's SFC64 from torch and drawing there takes half the time.
@@ -47,6 +44,8 @@ class TorchBackend:
     """See `exactdraw.backend.Backend` for what each method means."""
 
     xp = xp
+    chunks = ChunkSizes(coins=2**17, lanes=1024, drawn_lanes=sys.maxsize, draws=2**16)
+    traces_loops = False
     vmap = staticmethod(torch.vmap)
     stop_gradient = staticmethod(torch.detach)
     sigmoid = staticmethod(torch.sigmoid)
@@ -149,27 +148,8 @@ class TorchBackend:
 
     # Coins
 
-    piece_coins = 2**17
-
     def recomputed(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         return fn
-
-    def repeat(
-        self,
-        unfinished: Callable[[State], Array],
-        step: Callable[[State], State],
-        init: State,
-        limit: int,
-        *,
-        differentiable: bool = False,
-    ) -> State:
-        state = init
-        for _ in range(limit):
-            test = unfinished(state)
-            if self.is_concrete(test) and not test:
-                break
-            state = step(state)
-        return state
 
     def with_gradient_of(self, fn: Callable[[Array], Array], x: Array, value: Array) -> Array:
         if self.is_concrete(x) and not (x.requires_grad and torch.is_grad_enabled()):
@@ -198,8 +178,8 @@ class TorchBackend:
             return x.kthvalue(int(place.max()) + 1).values
         return x.sort().values.gather(-1, place.long()[..., None])[..., 0]
 
-    def gather(self, x: Array, index: Array) -> Array:
-        return x.gather(-1, index)
+    def gather(self, x: Array, index: Array, axis: int = -1) -> Array:
+        return x.gather(axis, index.long())
 
     def start_at(self, flags: Array, first: Array, dtype: Any) -> Array:
         place = torch.arange(flags.shape[-1], device=flags.device)
@@ -249,9 +229,6 @@ class TorchBackend:
     def take(self, table: Array, index: Array) -> Array:
         return table[..., index]
 
-    def take_rows(self, table: Array, index: Array) -> Array:
-        return table.gather(0, index.long())
-
     def positions(self, mask: Array, size: int) -> Array:
         return self.xp.nonzero(mask)[0][:size]
 
@@ -259,26 +236,6 @@ class TorchBackend:
         kept = index < len(array)
         array[index[kept]] = values[kept]
         return array
-
-    def blockwise(self, draw: Callable[[Key, int], Array], key: Key, count: int) -> Array:
-        first = draw(key, min(_BLOCK, count))
-        result = self.xp.empty(count, dtype=first.dtype, device=first.device)
-        for start in range(0, count, _BLOCK):
-            result[start : start + _BLOCK] = (
-                draw(key, min(_BLOCK, count - start)) if start else first
-            )
-        return result
-
-    def by_lanes(self, fn: Callable[..., tuple[Array, ...]], target: Target, *arrays: Array) -> Any:
-        def piece(start: int) -> tuple[Array, ...]:
-            lanes = itemgetter((..., slice(start, start + _LANES)))
-            return fn(target.map(lanes), *map(lanes, arrays))
-
-        pieces = map(piece, range(0, len(target.low), _LANES))
-        return tuple(self.xp.concat(parts, axis=-1) for parts in zip(*pieces, strict=True))
-
-    def draw_by_lanes(self, draw: Callable[[Target, Key], Any], target: Target, key: Key) -> Any:
-        return draw(target, key)
 
     def reserve(self, array: Array, size: int) -> Array:
         return array
@@ -349,8 +306,8 @@ class NumPyBackend(TorchBackend):
     def take(self, table: Array, index: Array) -> Array:
         return table.take(index, axis=-1)
 
-    def take_rows(self, table: Array, index: Array) -> Array:
-        return np.take_along_axis(table, index, axis=0)
+    def gather(self, x: Array, index: Array, axis: int = -1) -> Array:
+        return np.take_along_axis(x, index, axis)
 
     def sigmoid(self, x: Array) -> Array:
         return 1 / (1 + np.exp(-x))

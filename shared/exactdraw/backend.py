@@ -1,7 +1,7 @@
 """What the core needs from a host beyond the array API."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 Array: TypeAlias = Any
 """A JAX array or a torch tensor."""
@@ -12,11 +12,26 @@ State = TypeVar("State")
 """An array, or tuples and dicts of arrays, whose shapes stay fixed through a loop."""
 
 
+class ChunkSizes(NamedTuple):
+    """How much to work on at once: enough to outweigh a call, and little enough for the cache."""
+
+    coins: int
+    lanes: int
+    """Log-concave targets to integrate."""
+    drawn_lanes: int
+    """Log-concave targets to draw from."""
+    draws: int
+    """Draws from one log-concave target."""
+
+
 class Backend(Protocol):
     """The primitives that an adapter supplies. `like` lends its dtype and device."""
 
     xp: Any
     """The array API namespace."""
+    chunks: ChunkSizes
+    traces_loops: bool
+    """Whether `scan` and `while_loop` trace their step once. If not, they loop in Python."""
 
     def asarray(self, x: Any, like: Array = None, dtype: Any = None) -> Array:
         """`x` as an array on the device of `like`, keeping its gradient.
@@ -111,26 +126,8 @@ class Backend(Protocol):
 
     # Coins
 
-    piece_coins: int
-    """How many coins to work on at once: enough to outweigh a call, few enough for the cache."""
-
     def recomputed(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         """`fn`, whose workspace the host may rebuild for a gradient instead of keeping it."""
-
-    def repeat(
-        self,
-        unfinished: Callable[[State], Array],
-        step: Callable[[State], State],
-        init: State,
-        limit: int,
-        *,
-        differentiable: bool = False,
-    ) -> State:
-        """`while_loop` for at most `limit` steps, which if `differentiable` passes gradients on.
-
-        A host that cannot trace the test takes every step, so `step` must leave a finished
-        state as it is.
-        """
 
     def with_gradient_of(self, fn: Callable[[Array], Array], x: Array, value: Array) -> Array:
         """The constant `value` with the derivatives of `fn` at `x`, computed only if needed."""
@@ -141,8 +138,8 @@ class Backend(Protocol):
     def kth_largest(self, x: Array, k: Array) -> Array:
         """The k-th largest value along the last axis, for `k` >= 1 with the other axes of `x`."""
 
-    def gather(self, x: Array, index: Array) -> Array:
-        """`take_along_axis` on the last axis, for indices that are known to be in range."""
+    def gather(self, x: Array, index: Array, axis: int = -1) -> Array:
+        """`take_along_axis`, for indices that are known to be in range."""
 
     def start_at(self, flags: Array, first: Array, dtype: Any) -> Array:
         """`flags` with the one at `first` set and the earlier ones cleared, along the last axis."""
@@ -158,9 +155,6 @@ class Backend(Protocol):
     def take(self, table: Array, index: Array) -> Array:
         """`table[..., index]` for a vector `index`, which may hold the padding of `positions`."""
 
-    def take_rows(self, table: Array, index: Array) -> Array:
-        """`take_along_axis` on the leading axis, for an `index` that is in range."""
-
     def positions(self, mask: Array, size: int) -> Array:
         """The first `size` true positions of a vector. A host may pad them with its length."""
 
@@ -169,15 +163,6 @@ class Backend(Protocol):
 
         `array` itself may be overwritten.
         """
-
-    def blockwise(self, draw: Callable[[Key, int], Array], key: Key, count: int) -> Array:
-        """`draw(key, count)`, a vector of independent draws, made in pieces if that is faster."""
-
-    def by_lanes(self, fn: Callable[..., tuple[Array, ...]], target: Any, *arrays: Array) -> Any:
-        """`fn(target, *arrays)`, with lanes on every last axis, in pieces if that is faster."""
-
-    def draw_by_lanes(self, draw: Callable[[Any, Key], Any], target: Any, key: Key) -> Any:
-        """Like `by_lanes`, for a lighter function that needs a key for each piece."""
 
     def reserve(self, array: Array, size: int) -> Array:
         """`array`, ready to grow to `size` rows in a loop. A host may repeat its last row."""

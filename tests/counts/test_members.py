@@ -139,7 +139,8 @@ def test_rows_that_share_their_coins(host):
 
 
 def test_rows_and_coins_in_pieces(host, monkeypatch):
-    monkeypatch.setattr(JAX if host.name == "numpyro" else TORCH, "piece_coins", FIXED_PERIOD_COINS)
+    be = JAX if host.name == "numpyro" else TORCH
+    monkeypatch.setattr(be, "chunks", be.chunks._replace(coins=FIXED_PERIOD_COINS))
     logits, k = np.random.default_rng(0).normal(size=(2, 131)), np.array([5, 90])
     mean = host.ed.TruncatedBernoulli(logits=host.array(logits), exactly=k).mean
     expected = [oracle.inclusion(t, n, n, [0, 65, 66, 130]) for t, n in zip(logits, k, strict=True)]

@@ -9,9 +9,9 @@ import torch
 from pyro.distributions import TorchDistribution
 from torch.distributions import constraints
 
+from exactdraw.arrays import shape_of
 from exactdraw.backend import Array, Shape
 from exactdraw.counts import arguments
-from exactdraw.counts.arrays import shape_of
 from exactdraw.counts.law import Law, logits_of, probs_of
 from exactdraw_pyro.backend import TORCH
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from exactdraw.arrays import shape_of
 from exactdraw.backend import Array, Backend, Shape
-from exactdraw.counts.arrays import shape_of
 from exactdraw.counts.law import Bound, Coins, Law, with_batch_rank
 
 MAX_COINS = 50_000_000

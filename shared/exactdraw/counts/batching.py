@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
+from exactdraw.arrays import arange, row_numbers, shape_of
 from exactdraw.backend import Array, Backend
-from exactdraw.counts.arrays import arange, pad, row_numbers, shape_of
 from exactdraw.counts.law import Coins, Law
+from exactdraw.loops import in_chunks
 
 Results = tuple[Array, ...]
 """Arrays that all start with the batch axes."""
@@ -33,21 +34,18 @@ def _in_pieces(be: Backend, fn: Computation, law: Law) -> Results:
     """`fn` of a few rows at a time, so that its workspace stays in the cache."""
     xp, batch, size = be.xp, law.batch_shape, law.coins.size
     rows = math.prod(batch)
-    pieces = -(-rows // max(be.piece_coins // size, 1))
-    if pieces <= 1 or law.non_zero:
+    rows_at_once = max(be.chunks.coins // size, 1)
+    if rows <= rows_at_once or law.non_zero:
         return fn(be, law)
 
-    def cut(x: Array, *event: int) -> Array:
-        x = xp.reshape(xp.broadcast_to(x, (*batch, *event)), (rows, *event))
-        return xp.reshape(pad(be, x, pieces, axis=0), (pieces, -1, *event))
+    def flat(x: Array, *event: int) -> Array:
+        return xp.reshape(xp.broadcast_to(x, (*batch, *event)), (rows, *event))
 
-    def step(state: None, piece: tuple[Array, ...]) -> tuple[None, Results]:
-        low, high, given, *active = piece
-        coins = Coins(*law.coins.with_given(given)[:2], *active or [None])
-        return state, tuple(fn(be, replace(law, coins=coins, at_least=low, at_most=high)))
+    def chunk(low: Array, high: Array, given: Array, active: Array | None = None) -> Results:
+        coins = Coins(*law.coins.with_given(given)[:2], active)
+        return tuple(fn(be, replace(law, coins=coins, at_least=low, at_most=high)))
 
-    bounds = [cut(be.asarray(b, law.coins.given, xp.int32)) for b in (law.at_least, law.at_most)]
-    coins = [cut(x, size) for x in law.coins if x is not None]
-    _, parts = be.scan(be.recomputed(step), None, (*bounds, *coins))
-    joined = (xp.reshape(x, (-1, *shape_of(x)[2:]))[:rows] for x in parts)
-    return tuple(xp.reshape(x, (*batch, *shape_of(x)[1:])) for x in joined)
+    bounds = [flat(be.asarray(b, law.coins.given, xp.int32)) for b in (law.at_least, law.at_most)]
+    coins = [flat(x, size) for x in law.coins if x is not None]
+    results = in_chunks(be, be.recomputed(chunk), [*bounds, *coins], rows_at_once)
+    return tuple(xp.reshape(x, (*batch, *shape_of(x)[1:])) for x in results)

@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
+from exactdraw.arrays import arange, count, nan_unless
 from exactdraw.backend import Array, Backend
 from exactdraw.counts import non_zero
-from exactdraw.counts.arrays import arange, count, nan_unless
 from exactdraw.counts.batching import over_rows
 from exactdraw.counts.law import Law, Rows, settle
 from exactdraw.counts.spectrum import bounded_terms, count_pmf, spectrum_of

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from exactdraw.arrays import shape_of
 from exactdraw.backend import Array, Backend
 from exactdraw.counts.arguments import check_entries, to_array
-from exactdraw.counts.arrays import shape_of
 
 
 def pad_groups(be: Backend, group_labels: Any, columns: tuple[Any, ...]) -> tuple[Array, ...]:

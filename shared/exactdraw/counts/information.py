@@ -2,9 +2,9 @@
 
 import math
 
+from exactdraw.arrays import nan_unless, snap
 from exactdraw.backend import Array, Backend
 from exactdraw.counts.arguments import broadcast
-from exactdraw.counts.arrays import nan_unless, snap
 from exactdraw.counts.batching import over_rows
 from exactdraw.counts.law import Law, Rows
 from exactdraw.counts.moments import Solved, excess_moments, marginals, possible_sides, solve

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from exactdraw.arrays import count, nan_unless
 from exactdraw.backend import Array, Backend
 from exactdraw.counts.arguments import as_numpy, first
-from exactdraw.counts.arrays import count, nan_unless
 from exactdraw.counts.law import Coins, Law
 from exactdraw.counts.moments import Solved, excess_moments, marginals, solve
+from exactdraw.loops import iterate
 
 _MAX_STEPS = 200
 _GRADIENT_STEPS = 30
@@ -71,7 +72,9 @@ def fitted_coins(be: Backend, wanted: Law) -> Coins:
         return xp.where(xp.isfinite(logits), logits, 0)
 
     start = _Fit(xp.log(fixed / (1 - fixed)), xp.full_like(total, math.inf))
-    fit = be.repeat(unfinished, lambda fit: _improve(be, law, fixed, fit.logits), start, _MAX_STEPS)
+    fit = iterate(
+        be, unfinished, lambda fit: _improve(be, law, fixed, fit.logits), start, _MAX_STEPS
+    )
     edge = xp.astype(on_low, mean.dtype) - xp.astype(on_high, mean.dtype)
     logits = be.with_gradient_of(iterated, mean, fit.logits) + (math.log(eps) - 4) * edge[..., None]
     return Coins(None, nan_unless(be, valid & (fit.error < 32 * tolerance), logits, 1), None)

@@ -6,8 +6,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from exactdraw.arrays import count, shape_of
 from exactdraw.backend import Array, Backend, Shape
-from exactdraw.counts.arrays import count, shape_of
 
 Bound: TypeAlias = int | Array
 """A Python int, which is static, or an integer array in which -1 marks a bad bound."""

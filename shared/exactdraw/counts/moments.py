@@ -3,15 +3,16 @@
 import math
 from typing import Any, NamedTuple
 
+from exactdraw.arrays import arange, count, nan_unless, shape_of, snap
 from exactdraw.backend import Array, Backend
 from exactdraw.counts.arguments import check_entries
-from exactdraw.counts.arrays import arange, count, nan_unless, pieces_of, shape_of, snap
 from exactdraw.counts.batching import over_rows
 from exactdraw.counts.density import tilted_mass
 from exactdraw.counts.law import Law, Rows, settle
 from exactdraw.counts.pareto import largest
 from exactdraw.counts.spectrum import Spectrum, bounded_terms, spectrum_of, turn, window
 from exactdraw.counts.tilt import Tilt, Tilted, count_weights, find_tilt, tilted
+from exactdraw.loops import in_chunks
 
 
 class Solved(NamedTuple):
@@ -135,14 +136,12 @@ def _divided_sums(be: Backend, solved: Solved) -> tuple[Array, ...]:
     rotation = _rotation(be, solved.spectrum)
     moved = xp.real(xp.stack([terms * rotation, terms, terms * xp.conj(rotation)], axis=-2))
 
-    def divide(state: None, rare: Array) -> tuple[None, Array]:
-        return state, moved @ _factor_size(be, rare, rotation) ** -1
+    def divide(rare: Array) -> Array:
+        return moved @ _factor_size(be, rare, rotation) ** -1
 
-    if size <= be.piece_coins:
-        return xp.unstack(divide(None, rare)[1], axis=-2)
-    _, sums = be.scan(be.recomputed(divide), None, pieces_of(be, rare, be.piece_coins))
-    sums = xp.moveaxis(sums, 0, -2)
-    return xp.unstack(xp.reshape(sums, (*shape_of(sums)[:-2], -1))[..., :size], axis=-2)
+    if size > be.chunks.coins:
+        divide = be.recomputed(divide)
+    return xp.unstack(in_chunks(be, divide, [rare], be.chunks.coins, axis=-1), axis=-2)
 
 
 def _factor_size(be: Backend, rare: Array, rotation: Array) -> Array:

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
+from exactdraw.arrays import shape_of
 from exactdraw.backend import Array, Backend, Key, Shape
-from exactdraw.counts.arrays import shape_of
-from exactdraw.counts.categorical import categorical
+from exactdraw.categorical import categorical
 from exactdraw.counts.law import Rows
 from exactdraw.counts.tilt import Tilt, Tilted, tilted
 

@@ -9,12 +9,13 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from exactdraw.arrays import count, row_numbers, shape_of
 from exactdraw.backend import Array, Backend, Key, Shape
-from exactdraw.counts.arrays import count, in_chunks, row_numbers, shape_of
-from exactdraw.counts.categorical import categorical
+from exactdraw.categorical import categorical
 from exactdraw.counts.law import Rows
 from exactdraw.counts.spectrum import spectrum_of, window
 from exactdraw.counts.tilt import count_weights, find_tilt, tilted
+from exactdraw.loops import draw_in_chunks, iterate
 
 _CHUNK_COINS = 2**16
 _MAX_PROPOSALS = 100
@@ -43,11 +44,10 @@ def sample(
     row = xp.reshape(row_numbers(be, shape_of(rows.logits)[:-1], shape, ones), (-1,))
     logits = xp.reshape(rows.logits, (-1, size))
 
-    def chunk(key: Key, row: Array, ones: Array) -> tuple[Key, Array]:
-        key, own = be.split(key)
-        return key, finish(_exactly(be, own, logits[row], ones))
+    def chunk(key: Key, row: Array, ones: Array) -> Array:
+        return finish(_exactly(be, key, logits[row], ones))
 
-    draws = in_chunks(be, chunk, key, _CHUNK_COINS // size, row, ones)
+    draws = draw_in_chunks(be, key, chunk, (row, ones), _CHUNK_COINS // size)
     return xp.reshape(draws, (*shape, shape_of(draws)[-1]))
 
 
@@ -91,7 +91,9 @@ def _exactly(be: Backend, key: Key, logits: Array, ones: Array) -> Array:
         return _Attempt(key, chosen, attempt.pending & ~accepted)
 
     start = _Attempt(key, top, random)
-    return be.repeat(lambda attempt: xp.any(attempt.pending), propose, start, _MAX_PROPOSALS).chosen
+    return iterate(
+        be, lambda attempt: xp.any(attempt.pending), propose, start, _MAX_PROPOSALS
+    ).chosen
 
 
 def _logistic(be: Backend, key: Key, like: Array) -> Array:

@@ -7,14 +7,15 @@ The functions take the coins as a law without bounds.
 import math
 from typing import Any, NamedTuple
 
+from exactdraw.arrays import arange, count, nan_unless, shape_of, snap
 from exactdraw.backend import Array, Backend, Key, Shape
 from exactdraw.counts import tails
 from exactdraw.counts.arguments import broadcast, first, to_array, whole
-from exactdraw.counts.arrays import arange, count, nan_unless, shape_of, snap
 from exactdraw.counts.law import Law, constant_rows, probs_of, settle
 from exactdraw.counts.moments import count_window, solve
 from exactdraw.counts.non_zero import flip
 from exactdraw.counts.pareto import sample_count
+from exactdraw.loops import iterate
 
 _FLIPS_PER_TABLE = 32
 """Flipping every coin this many times costs about as much as tabulating their count."""
@@ -130,8 +131,12 @@ def icdf(be: Backend, law: Law, q: Array) -> Array:
     low = xp.astype(xp.where(low > rows.sure, low, rows.sure), xp.int32)
     high = xp.astype(xp.where(high < rows.possible, high, rows.possible), xp.int32)
     start = _Bracket(xp.where(q < 1, xp.maximum(low, rows.sure), rows.possible) - 1, high)
-    found = be.repeat(
-        lambda b: xp.any(b.enough - b.short > 1), halve, start, (law.coins.size + 1).bit_length()
+    found = iterate(
+        be,
+        lambda b: xp.any(b.enough - b.short > 1),
+        halve,
+        start,
+        (law.coins.size + 1).bit_length(),
     )
     return nan_unless(be, rows.valid & (q >= 0) & (q <= 1), xp.astype(found.enough, q.dtype))
 

@@ -4,10 +4,10 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from exactdraw.arrays import arange, nan_unless, shape_of
 from exactdraw.backend import Array, Backend, Key, Shape
 from exactdraw.counts import moments, non_zero, pareto, strata
 from exactdraw.counts.arguments import bounded
-from exactdraw.counts.arrays import arange, nan_unless, shape_of
 from exactdraw.counts.law import Bound, Coins, Law, Rows, constant_rows
 
 # Costs, in levels of the table of strata.

@@ -7,8 +7,8 @@ window's frequencies only the first few dozen are not nil. So the work is O(m) f
 import math
 from typing import NamedTuple
 
+from exactdraw.arrays import arange, blocks, count, pad, pieces_of, shape_of
 from exactdraw.backend import Array, Backend
-from exactdraw.counts.arrays import arange, blocks, count, pad, pieces_of, shape_of
 from exactdraw.counts.law import Rows
 from exactdraw.counts.tilt import Tilt, Tilted, sides
 
@@ -86,14 +86,14 @@ def _characteristic(be: Backend, coins: Tilted, frame: Spectrum) -> Array:
     """
     size = shape_of(coins.rare)[-1]
     table = turn(be, frame, arange(be, min(_BLOCK, size) + 1, coins.rare))
-    if size <= be.piece_coins:
+    if size <= be.chunks.coins:
         return 1 + _departure(be, table, coins.likely, coins.rare)
 
     def multiply(total: Array, piece: tuple[Array, Array]) -> tuple[Array, None]:
         part = _departure(be, table, *piece)
         return total + part + total * part, None
 
-    pieces = tuple(pieces_of(be, x, be.piece_coins) for x in (coins.likely, coins.rare))
+    pieces = tuple(pieces_of(be, x, be.chunks.coins) for x in (coins.likely, coins.rare))
     return 1 + be.scan(be.recomputed(multiply), be.xp.zeros_like(table[..., 0, :]), pieces)[0]
 
 

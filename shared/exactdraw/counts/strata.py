@@ -8,9 +8,9 @@ w_{j+c} E_{j-1}(c). So the table is k cumulative sums, and a draw is k binary se
 import math
 from typing import NamedTuple
 
+from exactdraw.arrays import ByRow, arange, blocks, count, shape_of
 from exactdraw.backend import Array, Backend, Key, Shape
-from exactdraw.counts.arrays import ByRow, arange, blocks, count, shape_of
-from exactdraw.counts.categorical import MAX_SEARCH, categorical
+from exactdraw.categorical import MAX_SEARCH, categorical
 from exactdraw.counts.law import Rows
 
 _HEADROOM = 2**30

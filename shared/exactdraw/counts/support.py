@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from exactdraw.arrays import count, shape_of
 from exactdraw.backend import Array, Backend, Shape
 from exactdraw.counts.arguments import (
     broadcast,
@@ -15,7 +16,6 @@ from exactdraw.counts.arguments import (
     make_mask,
     to_array,
 )
-from exactdraw.counts.arrays import count, shape_of
 from exactdraw.counts.law import Bound, Law
 
 

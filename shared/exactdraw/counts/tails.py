@@ -7,12 +7,13 @@ so where there are many, they are covered from the mean outwards, a tilt at a ti
 import math
 from typing import NamedTuple
 
+from exactdraw.arrays import ByRow, arange, row_numbers, shape_of
 from exactdraw.backend import Array, Backend
-from exactdraw.counts.arrays import ByRow, arange, row_numbers, shape_of
 from exactdraw.counts.density import log_normalizer
 from exactdraw.counts.law import Law, Rows, settle
 from exactdraw.counts.spectrum import spectrum_of, window
 from exactdraw.counts.tilt import count_weights, find_tilt, log_scale, tilted
+from exactdraw.loops import iterate
 
 _MAX_WORK_AT_ONCE = 2**18
 """In coins times counts."""
@@ -72,7 +73,9 @@ def _cover(be: Backend, rows: Rows, counts: Array, lower: Array, cumulative: boo
 
     start = _Cover(xp.zeros_like(counts, dtype=rows.logits.dtype), pending)
     limit = min(layout.shape[1], 2 * (size + 1))
-    cover = be.repeat(lambda cover: xp.any(cover.pending), step, start, limit, differentiable=True)
+    cover = iterate(
+        be, lambda cover: xp.any(cover.pending), step, start, limit, differentiable=True
+    )
     return layout.ungroup(cover.result)
 
 

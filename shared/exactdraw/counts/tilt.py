@@ -8,8 +8,9 @@ matters is small, so the rest can work on a linear scale, where derivatives surv
 import math
 from typing import NamedTuple
 
+from exactdraw import newton
+from exactdraw.arrays import count, shape_of
 from exactdraw.backend import Array, Backend
-from exactdraw.counts.arrays import count, shape_of
 from exactdraw.counts.law import Coins, Rows
 
 
@@ -42,13 +43,6 @@ class Tilted(NamedTuple):
         return sides(be, self.likely, self.log_rare, self.log_common)
 
 
-class _Search(NamedTuple):
-    offset: Array
-    lower: Array
-    upper: Array
-    open: Array
-
-
 def sides(be: Backend, likely: Array, rare: Array, common: Array) -> tuple[Array, Array]:
     """What belongs to the rarer and the commoner side, sorted into on and off."""
     return be.xp.where(likely, common, rare), be.xp.where(likely, rare, common)
@@ -72,20 +66,28 @@ def find_tilt(be: Backend, rows: Rows, *, rough: bool = False) -> Tilt:
         reach = zero + math.log(2 * size)
         lower = xp.where(up, xp.maximum(-reach, pivot), -reach)
         upper = xp.where(down, xp.minimum(reach, pivot), reach)
-        start = _Search(zero, lower, upper, up | down)
         anchor, aim = xp.where(down, rows.high, rows.low), xp.where(up, zero - 0.5, zero + 0.5)
-        return pivot, _balance(be, logits - pivot[..., None], anchor, aim, start)
+        return pivot, _balance(
+            be, logits - pivot[..., None], anchor, aim, (lower, upper), up | down
+        )
 
     pivot, offset = be.cond(xp.any(up | down), solve, lambda: (zero, zero))
     return Tilt(pivot, offset, xp.where(down, rows.high, rows.low))
 
 
-def _balance(be: Backend, logits: Array, anchor: Array, aim: Array, start: _Search) -> Array:
+def _balance(
+    be: Backend,
+    logits: Array,
+    anchor: Array,
+    aim: Array,
+    bracket: tuple[Array, Array],
+    active: Array,
+) -> Array:
     """An offset that brings the expected count near `anchor + aim`, by guarded Newton steps."""
     xp, size = be.xp, shape_of(logits)[-1]
 
-    def step(search: _Search) -> _Search:
-        moved = logits + search.offset[..., None]
+    def step(_: Array | int, offset: Array) -> newton.Step:
+        moved = logits + offset[..., None]
         likely, rare = moved > 0, be.sigmoid(-xp.abs(moved))
         doubt, variance = xp.sum(rare, axis=-1), xp.sum(rare * (1 - rare), axis=-1)
         lost = xp.sum(rare * likely, axis=-1)
@@ -94,16 +96,13 @@ def _balance(be: Backend, logits: Array, anchor: Array, aim: Array, start: _Sear
         # The log ratio of what lifts the count to what lowers it is nearly linear in the offset.
         lift, drop = gained + surplus * (surplus > 0), lost - surplus * (surplus < 0)
         slope = variance / doubt * (gained / lift + lost / drop)
-        newton = search.offset - xp.log(lift / drop) / slope
-        lower = xp.where(gap < 0, search.offset, search.lower)
-        upper = xp.where(gap > 0, search.offset, search.upper)
-        guess = xp.where((newton > lower) & (newton < upper), newton, (lower + upper) / 2)
-        still_open = search.open & (4 * xp.abs(gap) > 1 + xp.sqrt(variance))
-        return _Search(xp.where(still_open, guess, search.offset), lower, upper, still_open)
+        converged = ~(4 * xp.abs(gap) > 1 + xp.sqrt(variance))
+        proposal = xp.where(converged, offset, offset - xp.log(lift / drop) / slope)
+        return newton.Step(gap < 0, proposal, converged)
 
     # Halving alone would need this many steps.
     limit = math.ceil(math.log2(4 * math.log(2 * size) * math.sqrt(size)))
-    return be.repeat(lambda search: xp.any(search.open), step, start, limit).offset
+    return newton.find_root(be, step, xp.zeros_like(aim), bracket, active, limit)
 
 
 def tilted(be: Backend, coins: Coins, tilt: Tilt) -> Tilted:

@@ -1,7 +1,6 @@
 """Adaptive rejection sampling of one concave target (Gilks and Wild 1992), in batches."""
 
 import math
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from exactdraw.envelope.faults import Fault, flag, or_nan
 from exactdraw.envelope.search import survey
 from exactdraw.envelope.tangents import TangentSet
 from exactdraw.envelope.target import Target, evaluate, flatten, interior, tangent
+from exactdraw.loops import draw_in_chunks
 
 BULK = 30_000
 """From this many draws on, boxes repay the cost of building them."""
@@ -53,7 +53,14 @@ def draw(
     key, box_key = be.split(key)
     if bulk:
         boxes = boxing.build(be, tangents)
-        samples = be.blockwise(partial(boxing.draw, be, boxes), box_key, count)
+        slots = xp.broadcast_to(target.low, (count,))
+        samples = draw_in_chunks(
+            be,
+            box_key,
+            lambda key, chunk: boxing.draw(be, boxes, key, len(chunk)),
+            [slots],
+            be.chunks.draws,
+        )
         size = count // 64
     else:
         samples = xp.zeros_like(xp.broadcast_to(target.low, (count,)))

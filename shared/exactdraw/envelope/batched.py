@@ -5,7 +5,6 @@ Elements that share their parameters, as under a plate, share one lane and so al
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from exactdraw.backend import Array, Backend, Key, Shape
 from exactdraw.envelope import members
 from exactdraw.envelope.members import Outcome
-from exactdraw.envelope.target import Target, flatten, known
+from exactdraw.envelope.target import Target, by_lanes, flatten, known
 
 
 def sample(be: Backend, target: Target, key: Key, shape: Shape) -> Outcome:
@@ -24,9 +23,7 @@ def sample(be: Backend, target: Target, key: Key, shape: Shape) -> Outcome:
 def summary(be: Backend, member: Callable[..., Outcome], target: Target, shape: Shape) -> Outcome:
     """A member that takes no value, broadcast to `shape`."""
     own = tuple(target.low.shape)
-    result, fault = _apply(
-        be, target, own, lambda lanes, _: be.by_lanes(partial(member, be), lanes)
-    )
+    result, fault = _apply(be, target, own, lambda lanes, _: _in_chunks(be, member, lanes))
     return be.xp.broadcast_to(result, shape), fault
 
 
@@ -39,7 +36,7 @@ def at(
     x = xp.permute_dims(xp.broadcast_to(x, own), _lanes_last(target, own))
 
     def evaluate(lanes: Target, count: int) -> Outcome:
-        return be.by_lanes(partial(member, be), lanes, xp.reshape(x, (count, -1)))
+        return _in_chunks(be, member, lanes, xp.reshape(x, (count, -1)))
 
     result, fault = _apply(be, target, own, evaluate)
     return xp.broadcast_to(result, np.broadcast_shapes(own, shape)), fault
@@ -76,3 +73,9 @@ def _lanes_last(target: Target, shape: Shape) -> Shape:
     """The axes of `shape`, with those along which the target varies at the end."""
     own = (1,) * (len(shape) - target.low.ndim) + tuple(target.low.shape)
     return tuple(sorted(range(len(shape)), key=lambda axis: own[axis] > 1))
+
+
+def _in_chunks(
+    be: Backend, member: Callable[..., Outcome], lanes: Target, *arrays: Array
+) -> Outcome:
+    return by_lanes(be, None, lambda _, *chunk: member(be, *chunk), be.chunks.lanes, lanes, *arrays)

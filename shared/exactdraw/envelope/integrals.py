@@ -91,8 +91,10 @@ def tail(be: Backend, grid: Grid, sums: Masses, x: Array, upper: Array) -> Array
     """
     xp, panels, fixed = be.xp, grid.panels, be.stop_gradient(x)
     edge = be.searchsorted(panels.edges[1:-1].T, fixed.T).T + upper
-    end = be.take_rows(grid.edges, edge)
-    beyond = xp.where(upper, be.take_rows(sums.after, edge), be.take_rows(sums.before, edge))
+    end = be.gather(grid.edges, edge, axis=0)
+    beyond = xp.where(
+        upper, be.gather(sums.after, edge, axis=0), be.gather(sums.before, edge, axis=0)
+    )
 
     target, centre = grid.target, panels.found.centre
     low, high = be.stop_gradient(target.low), be.stop_gradient(target.high)

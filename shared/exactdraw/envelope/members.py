@@ -7,6 +7,7 @@ import math
 from functools import partial
 from typing import Any
 
+from exactdraw import newton
 from exactdraw.backend import Array, Backend, Key
 from exactdraw.envelope import ars, extent, integrals, lanes, search
 from exactdraw.envelope.faults import or_nan
@@ -15,6 +16,7 @@ from exactdraw.envelope.panels import Panels
 from exactdraw.envelope.target import (
     Tangent,
     Target,
+    by_lanes,
     column,
     epsilon,
     evaluate_smoothly,
@@ -31,8 +33,11 @@ def sample(be: Backend, target: Target, key: Key, count: int) -> Outcome:
         single = target.map(lambda part: part[0])
         run = be.without_gradients(partial(ars.draw, count=count), single, key)
         return run.samples[:, None], run.tangents.fault[None]
-    draw = partial(be.without_gradients, partial(lanes.draw, count=count))
-    return be.draw_by_lanes(draw, target, key)
+
+    def draw(key: Key, chunk: Target) -> Outcome:
+        return be.without_gradients(partial(lanes.draw, count=count), chunk, key)
+
+    return by_lanes(be, key, draw, be.chunks.drawn_lanes, target)
 
 
 def reparametrize(be: Backend, target: Target, x: Array) -> Outcome:
@@ -158,31 +163,21 @@ def _solve(
     eps, wanted = epsilon(be, share), share * sums.total
     before = xp.where(upper, sums.total - wanted, wanted)
     panel = be.searchsorted(sums.before[1:-1].T, before.T).T
-    left, right = be.take_rows(edges, panel), be.take_rows(edges, panel + 1)
+    left, right = be.gather(edges, panel, axis=0), be.gather(edges, panel + 1, axis=0)
     # A deep tail reaches past the panels, but no further than an exponential would.
     extra = xp.where(reach.abrupt, 0.0, 20 * (edges[-1] - edges[0]))
     low = xp.broadcast_to(xp.maximum(edges[0] - extra[0], grid.target.low), share.shape)
     high = xp.broadcast_to(xp.minimum(edges[-1] + extra[1], grid.target.high), share.shape)
 
-    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        steps, x, low, high, active = state
+    def step(index: Array | int, x: Array) -> newton.Step:
         mass = integrals.tail(be, grid, sums, x, upper)
         miss = xp.log(mass / wanted)
-        too_low = (miss > 0) == upper
-        low, high = xp.where(too_low, x, low), xp.where(too_low, high, x)
         length = mass / integrals.density(be, grid, x) * grid.panels.found.span
-        newton = x + xp.where(upper, miss, -miss) * length
-        trusted = (newton >= low) & (newton <= high) & (mass > 0)
+        proposal = xp.where(mass > 0, x + xp.where(upper, miss, -miss) * length, xp.nan)
+        converged = (xp.abs(miss) < eps**0.5) | (xp.abs(proposal - x) <= eps * xp.abs(x))
         # Close to an edge at 0, the answer may be many decades nearer than the last point.
-        gap = (high - low) * xp.where(mass > 0, be.asarray(0.5 - 0.4999 * (steps % 2), x), 0.5)
-        moved = xp.where(trusted, newton, xp.where(too_low, high - gap, low + gap))
-        arrived = (xp.abs(miss) < eps**0.5) | (xp.abs(moved - x) <= eps * xp.abs(x))
-        settled = xp.where(trusted, arrived, high - low <= 2 * eps * xp.abs(x))
-        return steps + 1, xp.where(active, moved, x), low, high, active & ~settled
+        cut = xp.where(mass > 0, be.asarray(0.5 - 0.4999 * (index % 2), x), 0.5)
+        return newton.Step((miss > 0) == upper, proposal, converged, cut)
 
     active = xp.broadcast_to(grid.panels.fault == 0, share.shape)
-    return be.while_loop(
-        lambda state: (state[0] < _MAX_NEWTON_STEPS) & xp.any(state[-1]),
-        step,
-        (0, (left + right) / 2, low, high, active),
-    )[1]
+    return newton.find_root(be, step, (left + right) / 2, (low, high), active, _MAX_NEWTON_STEPS)

@@ -47,7 +47,7 @@ def lay(be: Backend, target: Target) -> Panels:
         rows = be.asarray(xp.arange(errors.shape[0]), found.fault)[:, None]
         worst_error = xp.max(errors, axis=0)
         worst = xp.min(xp.where(errors < worst_error, capacity, rows), axis=0)
-        left, right = (be.take_rows(edges, worst[None] + end)[0] for end in (0, 1))
+        left, right = (be.gather(edges, worst[None] + end, axis=0)[0] for end in (0, 1))
         new_edges, graded = _split(be, extent, left, right)
         new_errors, bends = _assess(be, target, found, extent, new_edges, graded, worst_error)
         edges = _splice(be, edges, worst, new_edges[:-1], capacity + 1)
@@ -132,4 +132,4 @@ def _splice(be: Backend, rows: Array, at: Array, new: Array, capacity: int) -> A
     xp, size, added = be.xp, rows.shape[0], new.shape[0] - 1
     index = be.asarray(xp.arange(min(size + added, capacity)), at)[:, None]
     source = xp.where(index > at + added, index - added, size + index - at)
-    return be.take_rows(xp.concat([rows, new]), xp.where(index < at, index, source))
+    return be.gather(xp.concat([rows, new]), xp.where(index < at, index, source), axis=0)

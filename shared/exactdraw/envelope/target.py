@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from exactdraw.backend import Array, Backend, Shape
+from exactdraw.backend import Array, Backend, Key, Shape
+from exactdraw.loops import draw_in_chunks
 
 NEGLIGIBLE = 40.0
 """How far a log density falls from its mode before the mass beyond is below any rounding."""
@@ -176,3 +177,16 @@ def stack(be: Backend, *tangents: Tangent) -> Tangent:
 def column(be: Backend, numbers: Any, like: Array) -> Array:
     """`numbers` along a new axis in front of those of `like`."""
     return be.asarray(np.reshape(numbers, (-1,) + (1,) * like.ndim), like)
+
+
+def by_lanes(
+    be: Backend, key: Key, fn: Callable[..., Any], size: int, target: Target, *arrays: Array
+) -> Any:
+    """`fn(key, target, *arrays)` for `size` lanes at a time. Lanes are on every last axis."""
+    count = len(target.params)
+
+    def chunk(key: Key, low: Array, high: Array, *rest: Array) -> tuple[Array, ...]:
+        return tuple(fn(key, Target(target.log_density, rest[:count], low, high), *rest[count:]))
+
+    parts = (target.low, target.high, *target.params, *arrays)
+    return draw_in_chunks(be, key, chunk, parts, size, axis=-1)

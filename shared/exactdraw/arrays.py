@@ -1,12 +1,11 @@
-"""Small array helpers that the count laws share."""
+"""Small array helpers that the whole core shares."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from exactdraw.backend import Array, Backend, Shape, State
+from exactdraw.backend import Array, Backend, Shape
 
 
 def shape_of(x: Any) -> Shape:
@@ -60,19 +59,6 @@ def nan_unless(be: Backend, valid: Array, x: Array, event_dim: int = 0) -> Array
 def row_numbers(be: Backend, rows: Shape, shape: Shape, like: Array) -> Array:
     """For each element of `shape`, the flat position in `rows` of the row broadcast to it."""
     return be.xp.broadcast_to(be.xp.reshape(arange(be, math.prod(rows), like), rows), shape)
-
-
-def in_chunks(
-    be: Backend, step: Callable[..., tuple[State, Array]], init: State, size: int, *vectors: Array
-) -> Array:
-    """Scan `step(state, *chunks)` over about `size` elements at a time, to bound its workspace."""
-    (length,) = shape_of(vectors[0])
-    chunks = -(-length // max(size, 1))
-    if chunks <= 1:
-        return step(init, *vectors)[1]
-    parts = tuple(blocks(be, vector, -(-length // chunks)) for vector in vectors)
-    _, results = be.scan(lambda state, part: step(state, *part), init, parts)
-    return be.xp.reshape(results, (-1, *shape_of(results)[2:]))[:length]
 
 
 class ByRow:

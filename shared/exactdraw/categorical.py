@@ -1,7 +1,7 @@
 """Categorical draws that stay accurate in single precision however many categories there are."""
 
+from exactdraw.arrays import ByRow, blocks, row_numbers, shape_of
 from exactdraw.backend import Array, Backend, Key, Shape
-from exactdraw.counts.arrays import ByRow, blocks, row_numbers, shape_of
 
 MAX_SEARCH = 1024
 """One uniform number in single precision tells this many equal categories apart to 1e-4."""
