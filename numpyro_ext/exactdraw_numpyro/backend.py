@@ -12,10 +12,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.tree_util import Partial
 
-from exactdraw.backend import Array, ChunkSizes, Key, Shape
+from exactdraw.backend import ChunkSizes, Key, Shape
 from exactdraw.envelope.target import Target
 from exactdraw.rejection.trials import ROWS_AT_ONCE
 from exactdraw_numpyro import threefry
@@ -38,7 +38,6 @@ class JaxBackend:
     chunks = ChunkSizes(coins=2**13, lanes=256, drawn_lanes=2**14, draws=sys.maxsize)
     traces_loops = True
     vmap = staticmethod(jax.vmap)
-    to_numpy = staticmethod(np.asarray)
     while_loop = staticmethod(lax.while_loop)
     cond = staticmethod(lax.cond)
     scan = staticmethod(lax.scan)
@@ -46,7 +45,7 @@ class JaxBackend:
     sigmoid = staticmethod(jax.nn.sigmoid)
     log_sigmoid = staticmethod(jax.nn.log_sigmoid)
 
-    def asarray(self, x: Any, like: Array = None, dtype: Any = None) -> Array:
+    def asarray(self, x: Any, like: Array | None = None, dtype: Any = None) -> Array:
         return jnp.asarray(x, like.dtype if dtype is None and like is not None else dtype)
 
     def as_float(self, x: Any) -> Array:
@@ -56,7 +55,10 @@ class JaxBackend:
     def is_concrete(self, x: Any) -> bool:
         return not is_traced(x)
 
-    def split(self, key: Key, num: int = 2) -> Sequence[Key]:
+    def to_numpy(self, x: Array) -> Any:
+        return np.asarray(x)
+
+    def split(self, key: Array, num: int = 2) -> Sequence[Key]:
         data = jax.random.key_data(key)
         words = jnp.stack(threefry.blocks(key, (num, data.size // 2)), axis=-1).reshape(num, -1)
         if key.dtype == data.dtype:

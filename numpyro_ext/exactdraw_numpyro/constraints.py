@@ -4,10 +4,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from numpyro.distributions import constraints
 from numpyro.distributions.util import array_equiv
 
-from exactdraw.backend import Array
 from exactdraw.counts import support
 from exactdraw.counts.arguments import to_array
 from exactdraw_numpyro.backend import JAX

@@ -14,9 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 import paramax
 from flowjax import bijections
+from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from exactdraw.backend import Array, Key
+from exactdraw.backend import Key
 from exactdraw.rejection.learned import FLOW_LAYERS, FLOW_WIDTH
 
 

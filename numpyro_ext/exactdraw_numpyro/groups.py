@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from exactdraw.backend import Array
+from jax import Array
+
 from exactdraw.counts import groups
 from exactdraw_numpyro.backend import JAX
 

@@ -4,9 +4,9 @@ from functools import partial
 from typing import Any
 
 import jax
+from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from exactdraw.backend import Array
 from exactdraw.envelope import batched, members
 from exactdraw.envelope.target import Target
 from exactdraw_numpyro.backend import JAX

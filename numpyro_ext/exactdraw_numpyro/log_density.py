@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from exactdraw.backend import Array
 from exactdraw.envelope import target as targets
 from exactdraw.envelope.target import Target
 from exactdraw_numpyro.backend import JAX

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
+from jax import Array
 from numpyro.distributions import Distribution
 
-from exactdraw.backend import Array, Key
+from exactdraw.backend import Key
 from exactdraw.rejection import fitting, sampler
 from exactdraw_numpyro.backend import JAX
 from exactdraw_numpyro.distributions.heavy_tailed import HeavyTailedProposal

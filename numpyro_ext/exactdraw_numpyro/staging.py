@@ -11,9 +11,8 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 from jax.extend import core
-
-from exactdraw.backend import Array
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any
 
 import jax
+from jax import Array
 
-from exactdraw.backend import Array, Key
+from exactdraw.backend import Key
 from exactdraw.envelope import arms as core_arms
 from exactdraw.envelope import ars as core_ars
 from exactdraw.envelope import results

@@ -11,9 +11,10 @@ from typing import Any
 import array_api_compat.torch as xp
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.functional import embedding
 
-from exactdraw.backend import Array, ChunkSizes, Key, Shape, State
+from exactdraw.backend import ChunkSizes, Key, Shape, State
 from exactdraw.envelope.target import Target
 from exactdraw.rejection.trials import ROWS_AT_ONCE
 from exactdraw_pyro.private import is_recording, is_transformed, tree_map, tree_map_only
@@ -30,7 +31,7 @@ _FEW_EDGES = 32
 _BULK_BYTES = 2**17
 
 
-def _words(shape: Shape, dtype: torch.dtype, device: torch.device) -> Array:
+def _words(shape: Shape, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Signed integers in which every bit is random."""
     size = math.prod(shape)
     if size * dtype.itemsize >= _BULK_BYTES and device.type == "cpu" and not is_recording():
@@ -51,12 +52,12 @@ class TorchBackend:
     sigmoid = staticmethod(torch.sigmoid)
     log_sigmoid = staticmethod(torch.nn.functional.logsigmoid)
 
-    def asarray(self, x: Any, like: Array = None, dtype: Any = None) -> Array:
+    def asarray(self, x: Any, like: Tensor | None = None, dtype: Any = None) -> Tensor:
         if like is None:
             return torch.as_tensor(x, dtype=dtype)
         return torch.as_tensor(x, dtype=dtype or like.dtype, device=like.device)
 
-    def as_float(self, x: Any) -> Array:
+    def as_float(self, x: Any) -> Tensor:
         x = torch.as_tensor(x)
         return x if x.is_floating_point() else x.to(torch.get_default_dtype())
 
@@ -65,7 +66,7 @@ class TorchBackend:
             return True
         return not (is_recording() or is_transformed(x))
 
-    def to_numpy(self, x: Array) -> Any:
+    def to_numpy(self, x: Tensor) -> Any:
         return x.numpy(force=True)
 
     def scan(
@@ -91,7 +92,7 @@ class TorchBackend:
         return state, tree_map(lambda *parts: torch.stack(parts), *outputs[::order])
 
     def while_loop(
-        self, unfinished: Callable[[State], Array], step: Callable[[State], State], init: State
+        self, unfinished: Callable[[State], Tensor], step: Callable[[State], State], init: State
     ) -> State:
         state = init
         while unfinished(state):
@@ -99,7 +100,7 @@ class TorchBackend:
         return state
 
     def cond(
-        self, test: Array, if_true: Callable[[], State], otherwise: Callable[[], State]
+        self, test: Tensor, if_true: Callable[[], State], otherwise: Callable[[], State]
     ) -> State:
         if self.is_concrete(test):
             return if_true() if test else otherwise()
@@ -108,18 +109,18 @@ class TorchBackend:
     def split(self, key: Key, num: int = 2) -> Sequence[Key]:
         return (None,) * num
 
-    def bits(self, key: Key, shape: Shape, like: Array) -> Array:
+    def bits(self, key: Key, shape: Shape, like: Tensor) -> Tensor:
         return _words(shape, torch.int32, like.device)
 
-    def uniform(self, key: Key, shape: Shape, like: Array) -> Array:
+    def uniform(self, key: Key, shape: Shape, like: Tensor) -> Tensor:
         dtype, width = (torch.int64, 63) if like.dtype == torch.float64 else (torch.int32, 31)
         u = _words(shape, dtype, like.device).to(like.dtype).abs_().mul_(2.0**-width)
         return u.clamp_(2.0 ** -(width + 1), 1 - torch.finfo(like.dtype).eps / 2)
 
-    def normal(self, key: Key, shape: Shape, like: Array) -> Array:
+    def normal(self, key: Key, shape: Shape, like: Tensor) -> Tensor:
         return torch.randn(shape, dtype=like.dtype, device=like.device)
 
-    def value_and_grad(self, fn: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
+    def value_and_grad(self, fn: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
         with torch.enable_grad():
             x = x.detach().requires_grad_()
             value = fn(x)
@@ -130,20 +131,20 @@ class TorchBackend:
 
     value_and_slope = value_and_grad
 
-    def searchsorted(self, edges: Array, values: Array) -> Array:
+    def searchsorted(self, edges: Tensor, values: Tensor) -> Tensor:
         if edges.shape[-1] > _FEW_EDGES or not self._is_bulk(values.shape[-1:], values):
             return torch.searchsorted(edges.contiguous(), values.contiguous(), right=True)
         # Counting has no branches to mispredict.
         passed = self.to_numpy(edges)[..., None] <= self.to_numpy(values)[..., None, :]
         return torch.from_numpy(passed.sum(-2, dtype=np.uint8).astype(np.int64))
 
-    def segment_sum(self, values: Array, ids: Array, size: int) -> Array:
+    def segment_sum(self, values: Tensor, ids: Tensor, size: int) -> Tensor:
         return values.new_zeros((*values.shape[:-1], size)).index_add(-1, ids, values)
 
-    def put(self, array: Array, index: Array, values: Array) -> Array:
+    def put(self, array: Tensor, index: Tensor, values: Tensor) -> Tensor:
         return array.index_put((index,), values)
 
-    def logsumexp(self, x: Array, axis: int = -1) -> Array:
+    def logsumexp(self, x: Tensor, axis: int = -1) -> Tensor:
         return torch.logsumexp(x, axis)
 
     # Coins
@@ -151,13 +152,13 @@ class TorchBackend:
     def recomputed(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         return fn
 
-    def with_gradient_of(self, fn: Callable[[Array], Array], x: Array, value: Array) -> Array:
+    def with_gradient_of(self, fn: Callable[[Tensor], Tensor], x: Tensor, value: Tensor) -> Tensor:
         if self.is_concrete(x) and not (x.requires_grad and torch.is_grad_enabled()):
             return value
         result = fn(x)
         return value + (result - result.detach())
 
-    def bernoulli(self, key: Key, probs: Array, shape: Shape) -> Array:
+    def bernoulli(self, key: Key, probs: Tensor, shape: Shape) -> Tensor:
         size = math.prod(shape)
         if not self._is_bulk(shape, probs):
             probs = probs.double()
@@ -172,16 +173,16 @@ class TorchBackend:
         remainder = (scaled - leading).expand(shape).take(ties)
         return result.put_(ties, self.bernoulli(key, remainder, remainder.shape))
 
-    def kth_largest(self, x: Array, k: Array) -> Array:
+    def kth_largest(self, x: Tensor, k: Tensor) -> Tensor:
         place = (x.shape[-1] - k).clamp(0, x.shape[-1] - 1)
         if self.is_concrete(k) and k.numel() and place.min() == place.max():
             return x.kthvalue(int(place.max()) + 1).values
         return x.sort().values.gather(-1, place.long()[..., None])[..., 0]
 
-    def gather(self, x: Array, index: Array, axis: int = -1) -> Array:
+    def gather(self, x: Tensor, index: Tensor, axis: int = -1) -> Tensor:
         return x.gather(axis, index.long())
 
-    def start_at(self, flags: Array, first: Array, dtype: Any) -> Array:
+    def start_at(self, flags: Tensor, first: Tensor, dtype: Any) -> Tensor:
         place = torch.arange(flags.shape[-1], device=flags.device)
         if len(place) > _SHORT_ROW:
             flags = (place > first[..., None]).bitwise_and_(flags).scatter_(-1, first[..., None], 1)
@@ -192,18 +193,18 @@ class TorchBackend:
             flags = after.bitwise_and_(flags).bitwise_or_(at)
         return self._zeros(flags.shape, dtype, flags).copy_(flags)
 
-    def indicator(self, positions: Array, size: int, dtype: Any) -> Array:
+    def indicator(self, positions: Tensor, size: int, dtype: Any) -> Tensor:
         zeros = self._zeros((*positions.shape[:-1], size), dtype, positions)
         return zeros.scatter_add_(-1, positions.clamp(min=0), (positions >= 0).to(dtype))
 
-    def _zeros(self, shape: Shape, dtype: Any, like: Array) -> Array:
+    def _zeros(self, shape: Shape, dtype: Any, like: Tensor) -> Tensor:
         if not self._is_bulk(shape, like):
             return like.new_zeros(shape, dtype=dtype)
         # NumPy asks for huge pages, which take a third of the time to touch.
         memory = np.zeros(math.prod(shape) * dtype.itemsize, np.uint8)
         return torch.from_numpy(memory).view(dtype).view(shape)
 
-    def _is_bulk(self, shape: Shape, like: Array) -> bool:
+    def _is_bulk(self, shape: Shape, like: Tensor) -> bool:
         return math.prod(shape) >= _BULK_COINS and like.is_cpu and self.is_concrete(like)
 
     # Envelopes
@@ -216,9 +217,11 @@ class TorchBackend:
             )
         device = target.low.device
 
-        def log_density(x: Array, *params: Array) -> Array:
+        def log_density(x: Tensor, *params: Tensor) -> Tensor:
             with torch.set_grad_enabled(torch.is_tensor(x) and x.requires_grad):
-                value = target.log_density(*(_tensor(part).to(device) for part in (x, *params)))
+                value: Tensor = target.log_density(
+                    *(_tensor(part).to(device) for part in (x, *params))
+                )
             return value.cpu() if torch.is_tensor(x) else self.to_numpy(value)
 
         fixed = target.map(self.to_numpy)._replace(log_density=log_density)
@@ -226,21 +229,21 @@ class TorchBackend:
             result = fn(NUMPY, fixed, *tree_map_only(torch.Tensor, self.to_numpy, args))
         return tree_map_only((np.ndarray, np.generic), lambda x: _tensor(x).to(device), result)
 
-    def take(self, table: Array, index: Array) -> Array:
+    def take(self, table: Tensor, index: Tensor) -> Tensor:
         return table[..., index]
 
-    def positions(self, mask: Array, size: int) -> Array:
+    def positions(self, mask: Tensor, size: int) -> Tensor:
         return self.xp.nonzero(mask)[0][:size]
 
-    def scatter(self, array: Array, index: Array, values: Array) -> Array:
+    def scatter(self, array: Tensor, index: Tensor, values: Tensor) -> Tensor:
         kept = index < len(array)
         array[index[kept]] = values[kept]
         return array
 
-    def reserve(self, array: Array, size: int) -> Array:
+    def reserve(self, array: Tensor, size: int) -> Tensor:
         return array
 
-    def map_rows(self, fn: Callable[..., Array], count: Array, *arrays: Array) -> Array:
+    def map_rows(self, fn: Callable[..., Tensor], count: Tensor, *arrays: Tensor) -> Tensor:
         return fn(*arrays)
 
     # Compilation and flows
@@ -248,28 +251,28 @@ class TorchBackend:
     def compile(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         return fn
 
-    def stage(self, fn: Callable[[Any], Array], example: Any) -> Callable[[Any], Array]:
+    def stage(self, fn: Callable[[Any], Tensor], example: Any) -> Callable[[Any], Tensor]:
         return functools.partial(within_supports, fn)
 
     def stage_rows(
-        self, fn: Callable[[Array], Array], point: Array, *, broadcasts: bool
-    ) -> Callable[[Array], Array]:
+        self, fn: Callable[[Tensor], Tensor], point: Tensor, *, broadcasts: bool
+    ) -> Callable[[Tensor], Tensor]:
         staged = self.stage(fn, point)
         return staged if broadcasts else self.vmap(staged, chunk_size=ROWS_AT_ONCE)
 
-    def sample(self, distribution: Any, key: Key, shape: Shape) -> Array:
+    def sample(self, distribution: Any, key: Key, shape: Shape) -> Tensor:
         return distribution.sample(shape)
 
-    def overwrite(self, array: Array, index: Array, values: Array) -> Array:
+    def overwrite(self, array: Tensor, index: Tensor, values: Tensor) -> Tensor:
         return array.index_put_((index,), values)
 
-    def flow_weights(self, like: Array) -> Array:
+    def flow_weights(self, like: Tensor) -> Tensor:
         return _flows().initial_weights(like)
 
-    def flow_to_base(self, weights: Array, points: Array) -> tuple[Array, Array]:
+    def flow_to_base(self, weights: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
         return _flows().to_base(weights, points)
 
-    def flow_from_base(self, weights: Array, images: Array) -> Array:
+    def flow_from_base(self, weights: Tensor, images: Tensor) -> Tensor:
         return _flows().from_base(weights, images)
 
 
@@ -282,16 +285,16 @@ class NumPyBackend(TorchBackend):
     def without_gradients(self, fn: Callable[..., Any], target: Target, *args: Any) -> Any:
         return fn(self, target, *args)
 
-    def asarray(self, x: Any, like: Array = None, dtype: Any = None) -> Array:
-        return np.asarray(x, dtype or like.dtype)
+    def asarray(self, x: Any, like: Tensor | None = None, dtype: Any = None) -> Tensor:
+        return np.asarray(x, dtype or getattr(like, "dtype", None))
 
-    def bits(self, key: Key, shape: Shape, like: Array) -> Array:
+    def bits(self, key: Key, shape: Shape, like: Tensor) -> Tensor:
         return TORCH.bits(key, shape, _tensor(like)).numpy()
 
-    def uniform(self, key: Key, shape: Shape, like: Array) -> Array:
+    def uniform(self, key: Key, shape: Shape, like: Tensor) -> Tensor:
         return TORCH.uniform(key, shape, _tensor(like)).numpy()
 
-    def value_and_slope(self, fn: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
+    def value_and_slope(self, fn: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
         x = _tensor(x)
         value, slope = map(TORCH.to_numpy, TORCH.value_and_grad(fn, x))
         # Forward mode is slower, but is safe from a NaN in a branch that `where` skips.
@@ -300,24 +303,24 @@ class NumPyBackend(TorchBackend):
                 slope = TORCH.to_numpy(torch.func.jvp(fn, (x.clone(),), (torch.ones_like(x),))[1])
         return value, slope
 
-    def searchsorted(self, edges: Array, values: Array) -> Array:
+    def searchsorted(self, edges: Tensor, values: Tensor) -> Tensor:
         return TORCH.searchsorted(_tensor(edges), _tensor(values)).numpy()
 
-    def take(self, table: Array, index: Array) -> Array:
+    def take(self, table: Tensor, index: Tensor) -> Tensor:
         return table.take(index, axis=-1)
 
-    def gather(self, x: Array, index: Array, axis: int = -1) -> Array:
+    def gather(self, x: Tensor, index: Tensor, axis: int = -1) -> Tensor:
         return np.take_along_axis(x, index, axis)
 
-    def sigmoid(self, x: Array) -> Array:
+    def sigmoid(self, x: Tensor) -> Tensor:
         return 1 / (1 + np.exp(-x))
 
-    def logsumexp(self, x: Array, axis: int = -1) -> Array:
+    def logsumexp(self, x: Tensor, axis: int = -1) -> Tensor:
         top = x.max(axis)
         return top + np.log(np.exp(x - np.expand_dims(top, axis)).sum(axis))
 
 
-def _tensor(x: Array) -> Array:
+def _tensor(x: Tensor) -> Tensor:
     """`x` as a tensor, in the same memory where torch can take that."""
     if torch.is_tensor(x):
         return x

@@ -2,9 +2,9 @@
 
 from typing import Any, NoReturn
 
+from torch import Tensor as Array
 from torch.distributions import biject_to, constraints, transform_to
 
-from exactdraw.backend import Array
 from exactdraw.counts import support
 from exactdraw.counts.arguments import to_array
 from exactdraw_pyro.backend import TORCH

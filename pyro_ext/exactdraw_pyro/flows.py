@@ -16,7 +16,8 @@ from exactdraw_pyro.private import restoring_validation
 with restoring_validation():
     from zuko.flows import MaskedAutoregressiveTransform
 
-from exactdraw.backend import Array
+from torch import Tensor
+
 from exactdraw.rejection.learned import FLOW_LAYERS, FLOW_WIDTH
 
 
@@ -38,7 +39,7 @@ class _Flow(torch.nn.Module):
             for weight in (layer.hyper[-1] if dim > 1 else layer).parameters():
                 torch.nn.init.zeros_(weight)
 
-    def forward(self, points: Array, inverse: bool) -> Any:
+    def forward(self, points: Tensor, inverse: bool) -> Any:
         if inverse:
             for layer in reversed(self.layers):
                 points = layer().inv(points)
@@ -50,20 +51,20 @@ class _Flow(torch.nn.Module):
         return points, log_jacobian
 
 
-def initial_weights(like: Array) -> Array:
+def initial_weights(like: Tensor) -> Tensor:
     flow = _template(like.shape[-1], like.device)
     return torch.nn.utils.parameters_to_vector(flow.parameters()).detach().to(like)
 
 
-def to_base(weights: Array, points: Array) -> tuple[Array, Array]:
+def to_base(weights: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
     return _call(weights, points, inverse=False)
 
 
-def from_base(weights: Array, images: Array) -> Array:
+def from_base(weights: Tensor, images: Tensor) -> Tensor:
     return _call(weights, images, inverse=True)
 
 
-def _call(weights: Array, points: Array, inverse: bool) -> Any:
+def _call(weights: Tensor, points: Tensor, inverse: bool) -> Any:
     flow = _template(points.shape[-1], points.device)
     shapes = {name: weight.shape for name, weight in flow.named_parameters()}
     pieces = weights.split([shape.numel() for shape in shapes.values()])

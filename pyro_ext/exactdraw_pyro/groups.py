@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from exactdraw.backend import Array
+from torch import Tensor as Array
+
 from exactdraw.counts import groups
 from exactdraw_pyro.backend import TORCH
 

@@ -5,8 +5,8 @@ from types import CellType, FunctionType
 from typing import Any
 
 import torch
+from torch import Tensor as Array
 
-from exactdraw.backend import Array
 from exactdraw.envelope import target as targets
 from exactdraw.envelope.target import Target
 from exactdraw_pyro.backend import TORCH

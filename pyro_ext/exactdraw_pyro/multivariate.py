@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 import torch
+from torch import Tensor
 from torch.distributions import Distribution
 
-from exactdraw.backend import Array
 from exactdraw.rejection import fitting, sampler
 from exactdraw_pyro.backend import TORCH
 from exactdraw_pyro.distributions.heavy_tailed import HeavyTailedProposal
@@ -14,11 +14,11 @@ from exactdraw_pyro.distributions.heavy_tailed import HeavyTailedProposal
 # Both functions climb by gradients, which inference mode would silently set to zero.
 @torch.inference_mode(False)
 def rejection(
-    log_density: Callable[[Array], Array],
+    log_density: Callable[[Tensor], Tensor],
     proposal: Distribution,
     num_samples: int,
     *,
-    log_bound: float | Array | None = None,
+    log_bound: float | Tensor | None = None,
     margin: float = 0.0,
     max_proposals: int | None = None,
     progress_bar: bool = True,
@@ -41,10 +41,10 @@ def rejection(
 
 @torch.inference_mode(False)
 def learn_proposal(
-    log_density: Callable[[Array], Array],
-    init: Array,
+    log_density: Callable[[Tensor], Tensor],
+    init: Tensor,
     *,
-    samples: Array | None = None,
+    samples: Tensor | None = None,
     progress_bar: bool = True,
 ) -> HeavyTailedProposal:
     """A flow with heavy tails, trained as a proposal for `rejection`. Needs the `flows` extra.

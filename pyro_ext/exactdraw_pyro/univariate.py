@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from exactdraw.backend import Array
+from torch import Tensor as Array
+
 from exactdraw.envelope import arms as core_arms
 from exactdraw.envelope import ars as core_ars
 from exactdraw.envelope import results

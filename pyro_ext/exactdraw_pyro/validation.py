@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import pyro.distributions as dist
 import torch
 from pyro.poutine.scale_messenger import ScaleMessenger
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from exactdraw.backend import Array
 from exactdraw_pyro import private
 
 # Checks that branch on a tensor in Python, and the branch that lets each one through.
@@ -57,7 +57,7 @@ def unvalidated() -> AbstractContextManager[Any]:
     return _Unvalidated()
 
 
-def within_supports(fn: Callable[[Any], Array], x: Any) -> Array:
+def within_supports(fn: Callable[[Any], Tensor], x: Any) -> Tensor:
     """`fn(x)`, unvalidated, and with a `log_prob` of -inf outside each distribution's support."""
     with _WithinSupports() as mode:
         result = fn(x)
@@ -86,8 +86,8 @@ class _Unvalidated(TorchFunctionMode):
 class _LogProbCall(NamedTuple):
     """A call of `log_prob`: whether its value is in the support, and its newest tensor."""
 
-    supported: Array
-    newest: Array | None
+    supported: Tensor
+    newest: Tensor | None
 
 
 class _WithinSupports(_Unvalidated):
@@ -97,7 +97,7 @@ class _WithinSupports(_Unvalidated):
         super().__init__()
         self._calls: dict[FrameType, _LogProbCall] = {}
         # By `id`. The original is kept too, so that no other tensor can take its `id`.
-        self._restricted: dict[int, tuple[Array, Array]] = {}
+        self._restricted: dict[int, tuple[Tensor, Tensor]] = {}
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -123,10 +123,10 @@ class _WithinSupports(_Unvalidated):
             return tree
         return private.tree_map_only(torch.Tensor, self._substitute, tree)
 
-    def _substitute(self, x: Array) -> Array:
+    def _substitute(self, x: Tensor) -> Tensor:
         return self._restricted[id(x)][1] if id(x) in self._restricted else x
 
 
-def _supported(log_prob_frame: FrameType) -> Array:
+def _supported(log_prob_frame: FrameType) -> Tensor:
     arguments = log_prob_frame.f_locals
     return arguments["self"].support.check(torch.as_tensor(arguments["value"]))

@@ -1,13 +1,12 @@
 """What the core needs from a host beyond the array API."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-Array: TypeAlias = Any
-"""A JAX array or a torch tensor."""
-Key: TypeAlias = Any
-"""A JAX random key, or None where the host keeps a global generator."""
-Shape: TypeAlias = tuple[int, ...]
+from exactdraw.types import Array, DType, Key, Namespace, Shape
+
+__all__ = ["Array", "Backend", "ChunkSizes", "DType", "Key", "Shape", "State"]
+
 State = TypeVar("State")
 """An array, or tuples and dicts of arrays, whose shapes stay fixed through a loop."""
 
@@ -27,13 +26,13 @@ class ChunkSizes(NamedTuple):
 class Backend(Protocol):
     """The primitives that an adapter supplies. `like` lends its dtype and device."""
 
-    xp: Any
+    xp: Namespace
     """The array API namespace."""
     chunks: ChunkSizes
     traces_loops: bool
     """Whether `scan` and `while_loop` trace their step once. If not, they loop in Python."""
 
-    def asarray(self, x: Any, like: Array = None, dtype: Any = None) -> Array:
+    def asarray(self, x: Any, like: Array | None = None, dtype: DType = None) -> Array:
         """`x` as an array on the device of `like`, keeping its gradient.
 
         The dtype is `dtype`, or else that of `like`, or else that of `x`.
@@ -141,10 +140,10 @@ class Backend(Protocol):
     def gather(self, x: Array, index: Array, axis: int = -1) -> Array:
         """`take_along_axis`, for indices that are known to be in range."""
 
-    def start_at(self, flags: Array, first: Array, dtype: Any) -> Array:
+    def start_at(self, flags: Array, first: Array, dtype: DType) -> Array:
         """`flags` with the one at `first` set and the earlier ones cleared, along the last axis."""
 
-    def indicator(self, positions: Array, size: int, dtype: Any) -> Array:
+    def indicator(self, positions: Array, size: int, dtype: DType) -> Array:
         """Vectors of length `size` with ones at the distinct `positions` that are not -1."""
 
     # Envelopes

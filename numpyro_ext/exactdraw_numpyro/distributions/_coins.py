@@ -9,10 +9,10 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.batch_util import promote_batch_shape
 
-from exactdraw.backend import Array
 from exactdraw.counts import arguments
 from exactdraw.counts.law import Law, logits_of, probs_of, with_batch_rank
 from exactdraw_numpyro.backend import JAX
@@ -42,6 +42,8 @@ def compiled(fn: Callable[..., Any], *static: str) -> Callable[..., Any]:
 
 def with_traced_bounds(law: Law) -> Law:
     """The law with arrays for bounds, so that one compilation serves all their values."""
+    low: Array
+    high: Array
     low, high = (np.int32(b) if isinstance(b, int) else b for b in (law.at_least, law.at_most))
     return replace(law, at_least=low, at_most=high)
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from jax import Array
 from numpyro.distributions import constraints
 from numpyro.distributions.transforms import Transform, biject_to
 
-from exactdraw.backend import Array
 from exactdraw.envelope import support
 from exactdraw_numpyro.backend import JAX
 

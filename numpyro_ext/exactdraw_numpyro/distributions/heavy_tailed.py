@@ -4,10 +4,11 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
+from jax import Array
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.util import validate_sample
 
-from exactdraw.backend import Array, Key, Shape
+from exactdraw.backend import Key, Shape
 from exactdraw.rejection import trials
 from exactdraw_numpyro.backend import JAX
 
@@ -22,7 +23,7 @@ class HeavyTailedProposal(Distribution):
     has_rsample = False
     pytree_data_fields = ("law", "history")
 
-    def __init__(self, law: Any, history: Array = None) -> None:
+    def __init__(self, law: Any, history: Array | None = None) -> None:
         self.law, self.history = law, history
         super().__init__(event_shape=law.point().shape)
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.batch_util import promote_batch_shape
 from numpyro.distributions.util import validate_sample
 
-from exactdraw.backend import Array, Key, Shape
+from exactdraw.backend import Key, Shape
 from exactdraw.envelope import batched, members, support
 from exactdraw.envelope.faults import raise_any
 from exactdraw.envelope.members import Outcome

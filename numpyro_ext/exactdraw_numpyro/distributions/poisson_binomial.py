@@ -5,9 +5,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from numpyro.distributions import constraints
 
-from exactdraw.backend import Array, Key, Shape
+from exactdraw.backend import Key, Shape
 from exactdraw.counts import arguments, poisson_binomial
 from exactdraw_numpyro.backend import JAX
 from exactdraw_numpyro.distributions._coins import CoinDistribution, compiled

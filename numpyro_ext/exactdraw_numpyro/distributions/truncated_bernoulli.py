@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from numpyro.distributions import (
     BernoulliLogits,
     BernoulliProbs,
@@ -16,7 +17,7 @@ from numpyro.distributions import (
 from numpyro.handlers import block
 from numpyro.primitives import _PYRO_STACK
 
-from exactdraw.backend import Array, Key, Shape
+from exactdraw.backend import Key, Shape
 from exactdraw.counts import arguments, density, information, inverse, moments, sampling, support
 from exactdraw.counts.law import Law
 from exactdraw_numpyro.backend import JAX

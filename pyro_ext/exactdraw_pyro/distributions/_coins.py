@@ -7,10 +7,11 @@ from typing import Any, Self
 import numpy as np
 import torch
 from pyro.distributions import TorchDistribution
+from torch import Tensor as Array
 from torch.distributions import constraints
 
 from exactdraw.arrays import shape_of
-from exactdraw.backend import Array, Shape
+from exactdraw.backend import Shape
 from exactdraw.counts import arguments
 from exactdraw.counts.law import Law, logits_of, probs_of
 from exactdraw_pyro.backend import TORCH

@@ -1,9 +1,9 @@
 """An interval whose bounds may be infinite in some elements."""
 
 from pyro.distributions import constraints
+from torch import Tensor as Array
 from torch.distributions import Transform, biject_to, transform_to
 
-from exactdraw.backend import Array
 from exactdraw.envelope import support
 from exactdraw_pyro.backend import TORCH
 

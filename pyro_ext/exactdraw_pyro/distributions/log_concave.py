@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 import torch
 from pyro.distributions import TorchDistribution, constraints
 from pyro.ops.integrator import register_exception_handler
+from torch import Tensor as Array
 
-from exactdraw.backend import Array, Shape
+from exactdraw.backend import Shape
 from exactdraw.envelope import batched, members, support
 from exactdraw.envelope.faults import Fault, TargetError, raise_any
 from exactdraw.envelope.members import Outcome
@@ -62,11 +63,10 @@ class LogConcave(TorchDistribution):
     def rsample(self, sample_shape: Shape = ()) -> Array:
         draws, target = self.sample(sample_shape), self._target
         # Pyro calls this for every draw in a model, and most of those need no gradient.
-        moves = self.low.requires_grad or self.high.requires_grad
+        moves = _need_gradients(self.low, self.high)
         if draws.numel() and torch.is_grad_enabled() and not moves:
             first = (x[(0,) * x.ndim] for x in (draws, *target.params))
-            moves = target.log_density(*first).requires_grad
-            moves = moves or any(param.requires_grad for param in target.params)
+            moves = _need_gradients(target.log_density(*first), *target.params)
         return self._at(members.reparametrize, draws) if moves else draws
 
     def log_prob(self, value: Array) -> Array:
@@ -118,3 +118,7 @@ def _checked(outcome: Outcome) -> Array:
 register_exception_handler(
     "exactdraw", lambda error: isinstance(error, TargetError) and error.fault != Fault.NOT_CONCAVE
 )
+
+
+def _need_gradients(*tensors: Array) -> bool:
+    return any(x.requires_grad for x in tensors)

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from torch import Tensor as Array
 from torch.distributions import constraints
 
-from exactdraw.backend import Array, Shape
+from exactdraw.backend import Shape
 from exactdraw.counts import arguments, poisson_binomial
 from exactdraw_pyro.backend import TORCH
 from exactdraw_pyro.distributions._coins import CoinDistribution
@@ -79,7 +80,7 @@ class PoissonBinomial(CoinDistribution):
         return self._per_row(self._compute(poisson_binomial.entropy))
 
     def enumerate_support(self, expand: bool = True) -> Array:
-        counts = poisson_binomial.outcomes(TORCH, self._law, self.batch_shape)
+        counts: Array = poisson_binomial.outcomes(TORCH, self._law, self.batch_shape)
         return (self._per_row(counts) if expand else counts).to(self._law.coins.given.dtype)
 
     def _at(self, fn: Callable[..., Array], value: Any) -> Array:

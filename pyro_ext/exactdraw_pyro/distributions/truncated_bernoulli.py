@@ -8,9 +8,10 @@ import torch
 from pyro.poutine.block_messenger import BlockMessenger
 from pyro.poutine.enum_messenger import EnumMessenger
 from pyro.poutine.runtime import _PYRO_STACK
+from torch import Tensor as Array
 from torch.distributions import Bernoulli, Distribution, Independent, register_kl
 
-from exactdraw.backend import Array, Shape
+from exactdraw.backend import Shape
 from exactdraw.counts import arguments, density, information, inverse, moments, sampling, support
 from exactdraw.counts.law import Law
 from exactdraw_pyro.backend import TORCH
@@ -115,7 +116,7 @@ class TruncatedBernoulli(CoinDistribution):
 
     def enumerate_support(self, expand: bool = True) -> Array:
         batch_shape = tuple(self.batch_shape)
-        values = support.enumerate_outcomes(TORCH, self._law, batch_shape)
+        values: Array = support.enumerate_outcomes(TORCH, self._law, batch_shape)
         values = values.reshape(-1, *(1,) * len(batch_shape), *self.event_shape)
         return values.expand(-1, *self.shape()) if expand else values
 
@@ -166,5 +167,5 @@ def _law_of(d: TruncatedBernoulli | Independent) -> Law:
 @register_kl(TruncatedBernoulli, Independent)
 @register_kl(Independent, TruncatedBernoulli)
 def _(p: TruncatedBernoulli | Independent, q: TruncatedBernoulli | Independent) -> Array:
-    divergence = information.kl_divergence(TORCH, _law_of(p), _law_of(q))
+    divergence: Array = information.kl_divergence(TORCH, _law_of(p), _law_of(q))
     return divergence.expand(torch.broadcast_shapes(p.batch_shape, q.batch_shape))

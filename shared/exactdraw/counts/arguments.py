@@ -203,7 +203,7 @@ def whole(be: Backend, x: Array, cap: int, like: Array) -> Array:
     return be.asarray(xp.clip(x, -1, cap), like, xp.int32)
 
 
-def make_mask(be: Backend, active: Any, like: Array = None) -> Array:
+def make_mask(be: Backend, active: Any, like: Array | None = None) -> Array:
     active = to_array(be, active)
     if active.dtype != be.xp.bool and be.is_concrete(active):
         values = be.to_numpy(active)

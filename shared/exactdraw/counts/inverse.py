@@ -32,7 +32,7 @@ def check_mean(be: Backend, wanted: Law) -> None:
     """Refuse concrete means that no law within the bounds has."""
     if not all(map(be.is_concrete, (wanted.coins.probs, wanted.at_least, wanted.at_most))):
         return
-    mean = be.to_numpy(wanted.coins.probs)
+    mean = be.to_numpy(wanted.coins.given)
     if (bad := ~((mean >= 0) & (mean <= 1))).any():
         raise ValueError(f"mean must lie in [0, 1] and not be NaN, but {first('mean', mean, bad)}.")
     bounds = as_numpy(be, wanted.at_least), as_numpy(be, wanted.at_most)
@@ -80,7 +80,7 @@ def fitted_coins(be: Backend, wanted: Law) -> Coins:
     return Coins(None, nan_unless(be, valid & (fit.error < 32 * tolerance), logits, 1), None)
 
 
-def _reachable(xp: Any, total: Array, low: Array, high: Array) -> Array:
+def _reachable(xp: Any, total: Any, low: Any, high: Any) -> Any:
     """Whether means with this total lie within the bounds, but for rounding."""
     slack = max(1e-8, 8 * xp.finfo(total.dtype).eps) * (1 + total)
     return (total + slack >= low) & (total - slack <= high)

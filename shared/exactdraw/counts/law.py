@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class Coins(NamedTuple):
 
     @property
     def given(self) -> Array:
-        return self.logits if self.probs is None else self.probs
+        return cast(Array, self.logits if self.probs is None else self.probs)
 
     @property
     def shape(self) -> Shape:
@@ -80,11 +80,11 @@ class Rows(NamedTuple):
 
 
 def probs_of(be: Backend, coins: Coins) -> Array:
-    return be.sigmoid(coins.logits) if coins.probs is None else coins.probs
+    return be.sigmoid(coins.given) if coins.probs is None else coins.probs
 
 
 def logits_of(be: Backend, coins: Coins) -> Array:
-    return coins.logits if coins.probs is None else be.xp.log(coins.probs / (1 - coins.probs))
+    return coins.given if coins.probs is None else be.xp.log(coins.probs / (1 - coins.probs))
 
 
 def without_mask(be: Backend, coins: Coins) -> Coins:
@@ -115,7 +115,7 @@ def constant_rows(be: Backend, law: Law) -> Rows:
 def with_batch_rank(be: Backend, law: Law, rank: int) -> Law:
     """The same law with `rank` batch axes in every array, so that stacking them stays aligned."""
 
-    def raised(x: Array, rank: int) -> Array:
+    def raised(x: Any, rank: int) -> Any:
         if x is None or isinstance(x, int) or x.ndim == rank:
             return x
         return be.xp.reshape(x, (1,) * (rank - x.ndim) + shape_of(x))

@@ -105,7 +105,7 @@ def _metropolis(be: Backend, key: Key, weight: Array) -> tuple[Array, Array]:
         rank = xp.cumulative_sum(xp.astype(moved, xp.int32), dtype=xp.int32) - 1
         return be.take(be.scatter(xp.zeros_like(steps), xp.where(moved, rank, size), steps), rank)
 
-    def correct(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def correct(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         old, place, _ = state
         moved = xp.concat([old[:1], threshold[1:] > be.take(weight, place[:-1])])
         return moved, states(moved), xp.any(moved != old)

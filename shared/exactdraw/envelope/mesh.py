@@ -34,7 +34,7 @@ _TOLERATED_DOUBT = 1e-3
 class Mesh(NamedTuple):
     points: Tangent
     """As in a `TangentSet`, but with the bounds and with points outside the support, at -inf."""
-    count: Array
+    count: Array  # type: ignore[assignment]
     num_evals: Array
 
 

@@ -123,8 +123,8 @@ def _enter(be: Backend, target: Target, inside: tuple[Array, Array]) -> tuple[Ta
         comb = column(be, np.arange(_SCAN_POINTS), low) + (0.31 + passes * 0.6180339887) % 1
         x = spread(be, comb * (2 / _SCAN_POINTS) - 1, low, high, 30.0)
         tried = tangent(be, target, x, x)
-        best = xp.argmax(xp.where(lost(tried), -math.inf, tried.value), axis=0, keepdims=True)
-        best = Tangent(xp.take_along_axis(tried.parts, best[None], axis=1)[:, 0])
+        row = xp.argmax(xp.where(lost(tried), -math.inf, tried.value), axis=0, keepdims=True)
+        best = Tangent(xp.take_along_axis(tried.parts, row[None], axis=1)[:, 0])
         return passes + 1, choose(be, lost(found), best, found)
 
     passes, found = be.while_loop(

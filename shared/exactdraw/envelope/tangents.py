@@ -14,7 +14,7 @@ from exactdraw.envelope.target import NEGLIGIBLE, Tangent
 class TangentSet(NamedTuple):
     points: Tangent
     """The first `count` ascend, and the last of those is repeated to fill the arrays."""
-    count: Array
+    count: Array  # type: ignore[assignment]
     limits: Array
     centre: Tangent
     span: Array

@@ -27,7 +27,7 @@ class Conditional:
         self.lanes = Lanes(model, names, without=[("inside", self.name), *without])
         self.bounded = model.sites[self.name].kind is Kind.BOUNDED
 
-    def current(self, given: Given, plain: Array = None) -> Array:
+    def current(self, given: Given, plain: Array | None = None) -> Array:
         free = self.take(given, self._model.unconstrain(given.values, self.name))
         if plain is None:
             return free
@@ -37,7 +37,7 @@ class Conditional:
         found = self._model.get(given.values, ("low", self.name), ("high", self.name))
         return [self.take(given, bound) for bound in found]
 
-    def value(self, given: Given, point: Array, plain: Array = None) -> tuple[Array, Array]:
+    def value(self, given: Given, point: Array, plain: Array | None = None) -> tuple[Array, Array]:
         """The lanes' values at `point`, and the log Jacobian; None if the site is unbounded."""
         xp = self._xp
         if not self.bounded:
@@ -50,14 +50,14 @@ class Conditional:
             return value, log_jacobian
         return xp.where(plain, point, value), xp.where(plain, 0.0, log_jacobian)
 
-    def log_density(self, given: Given, point: Array, plain: Array = None) -> Array:
+    def log_density(self, given: Given, point: Array, plain: Array | None = None) -> Array:
         value, log_jacobian = self.value(given, point, plain)
         density = self.lanes.log_density(self._with(given, value), given.colour)
         if log_jacobian is None:
             return density
         return self._xp.where(self._xp.isfinite(value), density + log_jacobian, -self._xp.inf)
 
-    def moved(self, given: Given, point: Array, where: Array, plain: Array = None) -> Values:
+    def moved(self, given: Given, point: Array, where: Array, plain: Array | None = None) -> Values:
         """The state with some lanes at `point`, and the rest exactly as they were."""
         old = self.take(given, given.values[self.name])
         return self._with(given, self._xp.where(where, self.value(given, point, plain)[0], old))

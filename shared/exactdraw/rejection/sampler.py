@@ -98,11 +98,11 @@ def _budget(num_samples: int, max_proposals: int | None) -> int:
 
 def _defend(
     backend: Backend, key: Key, target: Target, law: Law, proposal: Any
-) -> tuple[Law, Trials, Array]:
+) -> tuple[Law, Trials, Any]:
     """`law` with heavy tails, a pilot batch, and whether such tails make sense for it."""
     if not isinstance(law, defended.Given):
         return law, propose(backend, key, target, law), True
-    checks.solid(backend, not proposal.support.is_discrete)
+    checks.solid(backend, backend.asarray(not proposal.support.is_discrete))
     frame_key, pilot_key = backend.split(key)
     heavy, has_volume = defended.defend(backend, frame_key, law)
     solid = checks.solid(backend, has_volume)
@@ -110,7 +110,7 @@ def _defend(
     return defended.with_best_share(backend, heavy, pilot), pilot, solid
 
 
-def _probe(job: run.Job, key: Key, proposal: Any, log_bound: Array) -> tuple[Trials, Array]:
+def _probe(job: run.Job, key: Key, proposal: Any, log_bound: Array) -> tuple[Trials, Any]:
     """A pilot batch, and that the bound also holds where the proposal itself never goes."""
     backend, law = job.backend, job.law
     if not isinstance(law, defended.Given) or proposal.support.is_discrete:

@@ -99,7 +99,7 @@ def seed_bumps(backend: Backend, key: Key, target: Target, peaks: Array, heights
                        _widths(backend, target, peaks[chosen]))  # fmt: skip
 
     blank = xp.zeros_like(peaks[:count])
-    start = (xp.zeros_like(heights) + xp.max(heights) - 1e3, blank, blank)
+    start: tuple[Array, ...] = (xp.zeros_like(heights) + xp.max(heights) - 1e3, blank, blank)
     _, centres, widths = repeat(backend, place, key, start, count)
     frames = _first_frames(backend, draw_noise(backend, key, peaks[0]), centres, widths)
     return blank_law(backend, peaks[0])._replace(frames=frames)
