@@ -44,6 +44,23 @@ class JaxBackend:
     stop_gradient = staticmethod(lax.stop_gradient)
     sigmoid = staticmethod(jax.nn.sigmoid)
     log_sigmoid = staticmethod(jax.nn.log_sigmoid)
+    vjp = staticmethod(jax.vjp)
+    erfc = staticmethod(lax.erfc)
+    ndtri = staticmethod(jax.scipy.special.ndtri)
+
+    def prefix(self, combine: Callable[..., Any], first: Any, rest: Any) -> Any:
+        # XLA runs a short loop body as native code, which beats a parallel scan's extra work.
+        def step(last: Any, item: Any) -> tuple[Any, Any]:
+            combined = combine(last, item)
+            return combined, combined
+
+        later = lax.scan(step, first, rest)[1]
+        return jax.tree.map(lambda head, tail: jnp.concatenate([head[None], tail]), first, later)
+
+    def inverse_cholesky(self, matrices: Array) -> Array:
+        root = lax.linalg.cholesky(matrices, symmetrize_input=False)
+        identity = jnp.broadcast_to(jnp.eye(root.shape[-1], dtype=root.dtype), root.shape)
+        return lax.linalg.triangular_solve(root, identity, left_side=True, lower=True)
 
     def asarray(self, x: Any, like: Array | None = None, dtype: Any = None) -> Array:
         return jnp.asarray(x, like.dtype if dtype is None and like is not None else dtype)

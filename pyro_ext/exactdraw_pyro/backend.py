@@ -51,6 +51,9 @@ class TorchBackend:
     stop_gradient = staticmethod(torch.detach)
     sigmoid = staticmethod(torch.sigmoid)
     log_sigmoid = staticmethod(torch.nn.functional.logsigmoid)
+    vjp = staticmethod(torch.func.vjp)
+    erfc = staticmethod(torch.erfc)
+    ndtri = staticmethod(torch.special.ndtri)
 
     def asarray(self, x: Any, like: Tensor | None = None, dtype: Any = None) -> Tensor:
         if like is None:
@@ -90,6 +93,32 @@ class TorchBackend:
         if not outputs or outputs[0] is None:
             return state, None
         return state, tree_map(lambda *parts: torch.stack(parts), *outputs[::order])
+
+    def prefix(self, combine: Callable[..., Any], first: Any, rest: Any) -> Any:
+        # Each operation has a fixed cost, so pairs are combined first, in log-many rounds.
+        def part(index: slice) -> Any:
+            return tuple(x[index] for x in rest)
+
+        length = len(rest[0])
+        head = tuple(x[None] for x in first)
+        if length == 0:
+            return head
+        pairs = (
+            combine(part(slice(0, length - 1, 2)), part(slice(1, None, 2))) if length > 1 else ()
+        )
+        even = self.prefix(combine, first, pairs) if pairs else head
+        odd = combine(tuple(x[: (length + 1) // 2] for x in even), part(slice(0, None, 2)))
+        places = torch.arange(length + 1, device=rest[0].device)
+        order = places // 2 + places % 2 * len(even[0])
+        return tuple(
+            torch.cat(halves).index_select(0, order) for halves in zip(even, odd, strict=True)
+        )
+
+    def inverse_cholesky(self, matrices: Tensor) -> Tensor:
+        root, failed = torch.linalg.cholesky_ex(matrices)
+        identity = torch.eye(root.shape[-1], dtype=root.dtype, device=root.device)
+        inverse = torch.linalg.solve_triangular(root, identity, upper=False)
+        return torch.where(failed[..., None, None] == 0, inverse, torch.nan)
 
     def while_loop(
         self, unfinished: Callable[[State], Tensor], step: Callable[[State], State], init: State

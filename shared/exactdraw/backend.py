@@ -60,6 +60,13 @@ class Backend(Protocol):
     ) -> tuple[State, Any]:
         """Fold `step` over the leading axis of `xs` and stack its second outputs."""
 
+    def prefix(self, combine: Callable[[State, State], State], first: State, rest: State) -> State:
+        """`first`, and its combination with each leading run of `rest`, along a new first axis.
+
+        Both are tuples of arrays. `combine` is associative and broadcasts over leading axes, so a
+        host may work in any order.
+        """
+
     def while_loop(
         self, unfinished: Callable[[State], Array], step: Callable[[State], State], init: State
     ) -> State:
@@ -98,6 +105,11 @@ class Backend(Protocol):
     def value_and_slope(self, fn: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
         """`value_and_grad` for an elementwise `fn`, where a host has a faster way."""
 
+    def vjp(
+        self, fn: Callable[[Array], Array], x: Array
+    ) -> tuple[Array, Callable[[Array], tuple[Array]]]:
+        """`fn(x)` and the transpose of its Jacobian, both open to `vmap` and to derivatives."""
+
     # Indexing
 
     def searchsorted(self, edges: Array, values: Array) -> Array:
@@ -122,6 +134,15 @@ class Backend(Protocol):
 
     def logsumexp(self, x: Array, axis: int = -1) -> Array:
         """log(sum(exp(x))) along `axis`."""
+
+    def erfc(self, x: Array) -> Array:
+        """The complementary error function."""
+
+    def ndtri(self, p: Array) -> Array:
+        """The quantile function of the standard normal."""
+
+    def inverse_cholesky(self, matrices: Array) -> Array:
+        """The inverse of each lower Cholesky factor, or NaN where there is none."""
 
     # Coins
 
