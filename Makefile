@@ -1,13 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 HOSTS := numpyro pyro
+SEEDS ?= 0:200
 GALLERY := rare_events capture_recapture case_control rasch survey variable_selection \
 	poisson_log_rate two_modes random_effects banana learn_subset
 
 run_examples = for name in $(1); do for host in $(HOSTS); do \
 	$(BIN)/python -m examples.$$name --host $$host || exit 1; done; done
 
-.PHONY: demo gallery test lint bench bench-members api check-wheel check-lowest
+.PHONY: demo gallery test calibrate lint bench bench-members api check-wheel check-lowest
 
 demo: .venv/installed
 	@$(call run_examples,capture_recapture random_effects)
@@ -17,6 +18,10 @@ gallery: .venv/installed
 
 test: .venv/installed
 	$(BIN)/python -m pytest -n 2 --dist worksteal
+
+calibrate: .venv/installed
+	$(BIN)/python -m tests.calibration --jobs 2 --seeds $(SEEDS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,0 +1,96 @@
+"""Checks the Gibbs kernels on generated models, and prints a line for each check.
+
+Every model gets the check "posterior" under each kernel in each host, and one more check each time,
+in turn, so that it meets them all. `--check` names the checks in place of that.
+"""
+
+import argparse
+import itertools
+import multiprocessing
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
+import tests.conftest  # noqa: F401  It sets JAX's options, so it comes first.
+
+# isort: split
+import jax
+
+from examples.hosts import HOSTS
+from tests.calibration import ranks
+from tests.calibration.checks import CHECKS, Trial
+from tests.calibration.kernels import KERNELS
+
+
+def run_trial(task):
+    seed, host, kernel, checks = task
+    trial = Trial(seed, host, kernel)
+    if checks is None:
+        others = [check for check in CHECKS[1:] if trial.applies(check)]
+        turn = seed + list(HOSTS).index(host) * len(KERNELS) + KERNELS.index(kernel)
+        checks = CHECKS[0], others[turn % len(others)]
+    results = []
+    for check in filter(trial.applies, checks):
+        results.append(trial.run(check))
+        print(results[-1], flush=True)
+    jax.clear_caches()
+    return results
+
+
+def show(seed, hosts, kernels):
+    trials = [Trial(seed, host, kernel) for host in hosts for kernel in kernels]
+    truth = trials[0].truth
+    print(f"Model {seed}: {trials[0].summary}\n")
+    for label, option in truth.choices:
+        print(f"  {label:16} {option}")
+    print()
+    for name, site in truth.sites.items():
+        axis = f" on {site.axis.size} {site.axis.name}" if site.axis else ""
+        role = f", observed ({site.spelling})" if site.spelling else ""
+        print(f"  {name} ~ {site.law.name}{axis}{role}")
+    for trial in trials:
+        host, kernel, data = trial.prepare(trial.truth)
+        print(f"\n{trial.kernel} in {host.name}\n{host.ed.explain(kernel, data)}")
+
+
+def seed_range(text):
+    first, _, last = text.partition(":")
+    return range(int(first), int(last or int(first) + 1))
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.calibration", description=__doc__)
+    parser.add_argument("--seeds", type=seed_range, default=range(200), metavar="A:B")
+    parser.add_argument("--host", choices=HOSTS, action="append")
+    parser.add_argument("--kernel", choices=KERNELS, action="append")
+    parser.add_argument("--check", choices=[*CHECKS, "all"], action="append")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--show", type=int, metavar="SEED", help="describe one model")
+    options = parser.parse_args()
+    hosts = options.host or list(HOSTS)
+    kernels = options.kernel or KERNELS
+    if options.show is not None:
+        show(options.show, hosts, kernels)
+        return 0
+
+    checks = CHECKS if "all" in (options.check or ()) else options.check
+    tasks = itertools.product(options.seeds, hosts, kernels, [checks])
+    if options.jobs == 1:
+        trials = list(map(run_trial, tasks))
+    else:
+        # A spawned process cannot import the `__main__` of a package under that name.
+        from tests.calibration.__main__ import run_trial as importable
+
+        with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+            trials = list(pool.map(importable, tasks))
+
+    results = list(itertools.chain(*trials))
+    lines, uniform = ranks.pooled(results)
+    print("\nPooled ranks", *(lines or ["too few runs"]), sep="\n")
+    failed = [result for result in results if result.faults]
+    seeds = sorted({result.seed for result in failed})
+    print(f"\n{len(failed)} of {len(results)} checks failed. Their seeds: {seeds}")
+    return int(bool(failed) or not uniform)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
