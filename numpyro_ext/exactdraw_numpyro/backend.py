@@ -6,8 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
-from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +14,8 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 
-from exactdraw.backend import ChunkSizes, Key, Shape
+from exactdraw.backend import ChunkSizes, Flows, Key, Shape
 from exactdraw.envelope.target import Target
-from exactdraw.rejection.trials import ROWS_AT_ONCE
 from exactdraw_numpyro import threefry
 from exactdraw_numpyro.private import is_traced
 from exactdraw_numpyro.staging import stage
@@ -35,7 +33,7 @@ class JaxBackend:
     """See `exactdraw.backend.Backend` for what each method means."""
 
     xp = jnp
-    chunks = ChunkSizes(coins=2**13, lanes=256, drawn_lanes=2**14, draws=sys.maxsize)
+    chunks = ChunkSizes(coins=2**13, lanes=256, drawn_lanes=2**14, draws=sys.maxsize, points=2048)
     traces_loops = True
     vmap = staticmethod(jax.vmap)
     while_loop = staticmethod(lax.while_loop)
@@ -175,7 +173,9 @@ class JaxBackend:
         rank = jnp.where(mask, jnp.cumsum(mask, dtype=jnp.int32) - 1, size)
         return self.scatter(jnp.full(size, mask.shape[0], jnp.int32), rank, index)
 
-    def scatter(self, array: Array, index: Array, values: Array) -> Array:
+    @staticmethod
+    @partial(jax.jit, donate_argnums=0)
+    def scatter(array: Array, index: Array, values: Array) -> Array:
         return array.at[index].set(values, mode="drop", wrap_negative_indices=False)
 
     def reserve(self, array: Array, size: int) -> Array:
@@ -201,10 +201,6 @@ class JaxBackend:
     def compile(fn: Callable[..., Any]) -> Callable[..., Any]:
         return jax.jit(fn, static_argnums=0, static_argnames=inspect.getfullargspec(fn).kwonlyargs)
 
-    overwrite = staticmethod(
-        jax.jit(lambda array, index, values: array.at[index].set(values), donate_argnums=0)
-    )
-
     def stage(self, fn: Callable[[Any], Array], example: Any) -> Callable[[Any], Array]:
         return jax.lax.stop_gradient(stage(fn, example))
 
@@ -216,14 +212,9 @@ class JaxBackend:
     def sample(self, distribution: Any, key: Key, shape: Shape) -> Array:
         return distribution.sample(key, shape)
 
-    def flow_weights(self, like: Array) -> Array:
-        return _flows().initial_weights(like)
-
-    def flow_to_base(self, weights: Array, points: Array) -> tuple[Array, Array]:
-        return _flows().to_base(weights, points)
-
-    def flow_from_base(self, weights: Array, images: Array) -> Array:
-        return _flows().from_base(weights, images)
+    @property
+    def flows(self) -> Flows:
+        return cast(Flows, import_module("exactdraw_numpyro.flows"))
 
 
 @jax.custom_jvp
@@ -259,11 +250,7 @@ def _select(x: Array, k: Array) -> Array:
 
 
 def _map_rows(fn: Callable[[Array], Array], points: Array) -> Array:
-    return jax.lax.map(fn, points, batch_size=ROWS_AT_ONCE)
-
-
-def _flows() -> ModuleType:
-    return import_module("exactdraw_numpyro.flows")
+    return jax.lax.map(fn, points, batch_size=JAX.chunks.points)
 
 
 JAX = JaxBackend()

@@ -1,4 +1,4 @@
-"""The masked autoregressive flow of a learned proposal, from flowjax, on flat weights."""
+"""The core's `Flows` protocol, from flowjax and optax."""
 
 # ruff: noqa: E402
 from exactdraw.extras import require
@@ -12,13 +12,17 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import paramax
 from flowjax import bijections
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from exactdraw.backend import Key
+from exactdraw.backend import DType, Key
 from exactdraw.rejection.learned import FLOW_LAYERS, FLOW_WIDTH
+from exactdraw.rejection.training import ADAM_DECAYS
+
+_ADAM = optax.scale_by_adam(*ADAM_DECAYS)
 
 
 def initial_weights(like: Array) -> Array:
@@ -33,16 +37,30 @@ def from_base(weights: Array, images: Array) -> Array:
     return jax.vmap(_flow(weights, images).inverse)(images)
 
 
-def _flow(weights: Array, like: Array) -> Any:
+def adam_start(parameters: Array) -> optax.OptState:
+    return _ADAM.init(parameters)
+
+
+def adam_step(
+    parameters: Array, state: optax.OptState, gradient: Array, rate: Array
+) -> tuple[Array, optax.OptState]:
+    direction, state = _ADAM.update(gradient, state)
+    return parameters - rate * direction, state
+
+
+def _flow(weights: Array, like: Array) -> bijections.Scan:
+    """The flow for points like `like`, with these flat weights."""
     initial, rest = _split_flow(like)
     return paramax.unwrap(eqx.combine(ravel_pytree(initial)[1](weights), rest))
 
 
-def _split_flow(like: Array) -> tuple[Any, Any]:
+def _split_flow(like: Array) -> tuple[bijections.Scan, bijections.Scan]:
+    """The identity flow's weights, and the rest of it."""
     return eqx.partition(_identity_flow(like.shape[-1], like.dtype), eqx.is_inexact_array)
 
 
-def _identity_flow(dim: int, dtype: Any) -> Any:
+def _identity_flow(dim: int, dtype: DType) -> bijections.Scan:
+    """Masked autoregressive layers in alternating order, whose last weights are zero."""
     zero = jnp.zeros((), dtype)
     affine = eqx.tree_at(
         lambda affine: (affine.loc, affine.scale),
@@ -50,7 +68,7 @@ def _identity_flow(dim: int, dtype: Any) -> Any:
         (zero, paramax.Parameterize(_bounded_scale, zero)),
     )
 
-    def layer(key: Key) -> Any:
+    def layer(key: Key) -> bijections.Chain:
         masked = bijections.MaskedAutoregressive(
             key,
             transformer=affine,
@@ -76,6 +94,7 @@ def _identity_flow(dim: int, dtype: Any) -> Any:
 
 
 def _bounded_scale(x: Array) -> Array:
+    """exp(x) near 0, and always between exp(-7) and exp(7), as in zuko."""
     return jnp.exp(x / (1 + jnp.abs(x) / 7))
 
 

@@ -102,5 +102,5 @@ def learn_proposal(
         >>> bool(draws.num_proposals < 2000)
         True
     """
-    law, history = fitting.learn_proposal(JAX, key, log_density, init, samples, progress_bar)
-    return HeavyTailedProposal(law, history)
+    mixture, history = fitting.learn_proposal(JAX, key, log_density, init, samples, progress_bar)
+    return HeavyTailedProposal(mixture, history)

@@ -5,8 +5,7 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import array_api_compat.torch as xp
 import numpy as np
@@ -14,9 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from exactdraw.backend import ChunkSizes, Key, Shape, State
+from exactdraw.backend import ChunkSizes, Flows, Key, Shape, State
 from exactdraw.envelope.target import Target
-from exactdraw.rejection.trials import ROWS_AT_ONCE
 from exactdraw_pyro.private import is_recording, is_transformed, tree_map, tree_map_only
 from exactdraw_pyro.validation import within_supports
 
@@ -45,7 +43,7 @@ class TorchBackend:
     """See `exactdraw.backend.Backend` for what each method means."""
 
     xp = xp
-    chunks = ChunkSizes(coins=2**17, lanes=1024, drawn_lanes=sys.maxsize, draws=2**16)
+    chunks = ChunkSizes(coins=2**17, lanes=1024, drawn_lanes=sys.maxsize, draws=2**16, points=2048)
     traces_loops = False
     vmap = staticmethod(torch.vmap)
     stop_gradient = staticmethod(torch.detach)
@@ -56,12 +54,15 @@ class TorchBackend:
     ndtri = staticmethod(torch.special.ndtri)
 
     def asarray(self, x: Any, like: Tensor | None = None, dtype: Any = None) -> Tensor:
+        if not torch.is_tensor(x) and hasattr(x, "__array__"):
+            # torch takes no pandas object, and no view that is reversed or read-only.
+            x = np.require(x, requirements=["C", "W", "E"])
         if like is None:
-            return torch.as_tensor(x, dtype=dtype)
+            return torch.as_tensor(x, dtype=dtype, device=x.device if torch.is_tensor(x) else None)
         return torch.as_tensor(x, dtype=dtype or like.dtype, device=like.device)
 
     def as_float(self, x: Any) -> Tensor:
-        x = torch.as_tensor(x)
+        x = self.asarray(x)
         return x if x.is_floating_point() else x.to(torch.get_default_dtype())
 
     def is_concrete(self, x: Any) -> bool:
@@ -287,22 +288,14 @@ class TorchBackend:
         self, fn: Callable[[Tensor], Tensor], point: Tensor, *, broadcasts: bool
     ) -> Callable[[Tensor], Tensor]:
         staged = self.stage(fn, point)
-        return staged if broadcasts else self.vmap(staged, chunk_size=ROWS_AT_ONCE)
+        return staged if broadcasts else self.vmap(staged, chunk_size=self.chunks.points)
 
     def sample(self, distribution: Any, key: Key, shape: Shape) -> Tensor:
         return distribution.sample(shape)
 
-    def overwrite(self, array: Tensor, index: Tensor, values: Tensor) -> Tensor:
-        return array.index_put_((index,), values)
-
-    def flow_weights(self, like: Tensor) -> Tensor:
-        return _flows().initial_weights(like)
-
-    def flow_to_base(self, weights: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-        return _flows().to_base(weights, points)
-
-    def flow_from_base(self, weights: Tensor, images: Tensor) -> Tensor:
-        return _flows().from_base(weights, images)
+    @property
+    def flows(self) -> Flows:
+        return cast(Flows, import_module("exactdraw_pyro.flows"))
 
 
 class NumPyBackend(TorchBackend):
@@ -355,10 +348,6 @@ def _tensor(x: Tensor) -> Tensor:
         return x
     shareable = isinstance(x, np.ndarray) and x.flags.writeable
     return torch.from_numpy(x if shareable else np.array(x))
-
-
-def _flows() -> ModuleType:
-    return import_module("exactdraw_pyro.flows")
 
 
 TORCH = TorchBackend()

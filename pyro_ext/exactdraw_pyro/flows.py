@@ -1,4 +1,4 @@
-"""The masked autoregressive flow of a learned proposal, from zuko, on flat weights."""
+"""The core's `Flows` protocol, from zuko and `torch.optim`."""
 
 # ruff: noqa: E402
 from exactdraw.extras import require
@@ -6,22 +6,74 @@ from exactdraw.extras import require
 require("zuko", extra="flows-pyro")
 
 import functools
-from typing import Any
+import threading
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
+from torch.optim.adam import adam
+from torch.overrides import TorchFunctionMode
 
+from exactdraw.rejection.learned import FLOW_LAYERS, FLOW_WIDTH
+from exactdraw.rejection.training import ADAM_DECAYS
 from exactdraw_pyro.private import restoring_validation
 
 # Importing zuko switches off the validation of every distribution in the process.
 with restoring_validation():
     from zuko.flows import MaskedAutoregressiveTransform
 
-from torch import Tensor
 
-from exactdraw.rejection.learned import FLOW_LAYERS, FLOW_WIDTH
+def initial_weights(like: Tensor) -> Tensor:
+    return torch.nn.utils.parameters_to_vector(_flow_for(like).parameters()).detach().to(like)
+
+
+def to_base(weights: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    return _apply(weights, points, inverse=False)
+
+
+def from_base(weights: Tensor, images: Tensor) -> Tensor:
+    return _apply(weights, images, inverse=True)
+
+
+class _AdamState(NamedTuple):
+    mean: Tensor
+    mean_square: Tensor
+    steps: Tensor
+
+
+def adam_start(parameters: Tensor) -> _AdamState:
+    steps = torch.zeros((), device="cpu")
+    return _AdamState(torch.zeros_like(parameters), torch.zeros_like(parameters), steps)
+
+
+def adam_step(
+    parameters: Tensor, state: _AdamState, gradient: Tensor, rate: Tensor
+) -> tuple[Tensor, _AdamState]:
+    # torch works in place.
+    parameters = parameters.clone()
+    state = _AdamState(*map(torch.clone, state))
+    adam(
+        params=[parameters],
+        grads=[gradient],
+        exp_avgs=[state.mean],
+        exp_avg_sqs=[state.mean_square],
+        max_exp_avg_sqs=[],
+        state_steps=[state.steps],
+        foreach=False,
+        amsgrad=False,
+        beta1=ADAM_DECAYS[0],
+        beta2=ADAM_DECAYS[1],
+        lr=float(rate),
+        weight_decay=0.0,
+        eps=1e-8,
+        maximize=False,
+    )
+    return parameters, state
 
 
 class _Flow(torch.nn.Module):
+    """Masked autoregressive layers in alternating order, which start as the identity."""
+
     def __init__(self, dim: int) -> None:
         super().__init__()
         order = torch.arange(dim)
@@ -51,30 +103,36 @@ class _Flow(torch.nn.Module):
         return points, log_jacobian
 
 
-def initial_weights(like: Tensor) -> Tensor:
-    flow = _template(like.shape[-1], like.device)
-    return torch.nn.utils.parameters_to_vector(flow.parameters()).detach().to(like)
-
-
-def to_base(weights: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-    return _call(weights, points, inverse=False)
-
-
-def from_base(weights: Tensor, images: Tensor) -> Tensor:
-    return _call(weights, images, inverse=True)
-
-
-def _call(weights: Tensor, points: Tensor, inverse: bool) -> Any:
-    flow = _template(points.shape[-1], points.device)
+def _apply(weights: Tensor, points: Tensor, inverse: bool) -> Any:
+    flow = _flow_for(points)
     shapes = {name: weight.shape for name, weight in flow.named_parameters()}
     pieces = weights.split([shape.numel() for shape in shapes.values()])
     named = {name: piece.view(shapes[name]) for name, piece in zip(shapes, pieces, strict=True)}
     return torch.func.functional_call(flow, named, (points, inverse), tie_weights=False)
 
 
-@functools.cache
-def _template(dim: int, device: torch.device) -> _Flow:
-    # Its own seed, or a seeded run would depend on whether this was cached.
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
+def _flow_for(points: Tensor) -> _Flow:
+    # `functional_call` swaps weights into the module while it runs, so threads must not share one.
+    return _build_flow(points.shape[-1], points.device, threading.get_ident())
+
+
+@functools.lru_cache(maxsize=64)
+def _build_flow(dim: int, device: torch.device, thread: int) -> _Flow:
+    with torch.inference_mode(False), torch.device("cpu"), _OwnGenerator():
         return _Flow(dim).to(device)
+
+
+class _OwnGenerator(TorchFunctionMode):
+    """Draws the first weights apart, or a seeded run would depend on what is cached."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._generator = torch.Generator().manual_seed(0)
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = dict(kwargs or {})
+        if func in (torch.randn, torch.nn.init.uniform_, torch.nn.init.kaiming_uniform_):
+            kwargs["generator"] = self._generator
+        return func(*args, **kwargs)

@@ -9,10 +9,12 @@ from torch.distributions import Distribution
 from exactdraw.rejection import fitting, sampler
 from exactdraw_pyro.backend import TORCH
 from exactdraw_pyro.distributions.heavy_tailed import HeavyTailedProposal
+from exactdraw_pyro.precision import full_precision
 
 
 # Both functions climb by gradients, which inference mode would silently set to zero.
 @torch.inference_mode(False)
+@full_precision()
 def rejection(
     log_density: Callable[[Tensor], Tensor],
     proposal: Distribution,
@@ -40,6 +42,7 @@ def rejection(
 
 
 @torch.inference_mode(False)
+@full_precision()
 def learn_proposal(
     log_density: Callable[[Tensor], Tensor],
     init: Tensor,
@@ -53,5 +56,5 @@ def learn_proposal(
     >>> ed.learn_proposal(lambda x: -x.abs().sum(), torch.zeros(1)).event_shape
     torch.Size([1])
     """
-    law, history = fitting.learn_proposal(TORCH, None, log_density, init, samples, progress_bar)
-    return HeavyTailedProposal(law, history)
+    mixture, history = fitting.learn_proposal(TORCH, None, log_density, init, samples, progress_bar)
+    return HeavyTailedProposal(mixture, history)

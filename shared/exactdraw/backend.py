@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from exactdraw.types import Array, DType, Key, Namespace, Shape
 
-__all__ = ["Array", "Backend", "ChunkSizes", "DType", "Key", "Shape", "State"]
+__all__ = ["Array", "Backend", "ChunkSizes", "DType", "Flows", "Key", "Shape", "State"]
 
 State = TypeVar("State")
 """An array, or tuples and dicts of arrays, whose shapes stay fixed through a loop."""
@@ -21,6 +21,29 @@ class ChunkSizes(NamedTuple):
     """Log-concave targets to draw from."""
     draws: int
     """Draws from one log-concave target."""
+    points: int
+    """Points for a user's multivariate density, which may be a sum over much data."""
+
+
+class Flows(Protocol):
+    """A masked autoregressive flow on flat weights, and the optimiser that trains it."""
+
+    def initial_weights(self, like: Array) -> Array:
+        """The weights at which the flow on points like `like` is the identity."""
+
+    def to_base(self, weights: Array, points: Array) -> tuple[Array, Array]:
+        """The images of (n, d) points, and the log Jacobian at each."""
+
+    def from_base(self, weights: Array, images: Array) -> Array:
+        """The points behind (n, d) images."""
+
+    def adam_start(self, parameters: Array) -> Any:
+        """The state of Adam (Kingma and Ba 2015) before its first step on a vector."""
+
+    def adam_step(
+        self, parameters: Array, state: Any, gradient: Array, rate: Array
+    ) -> tuple[Array, Any]:
+        """The parameters and the state after one step downhill at this learning `rate`."""
 
 
 class Backend(Protocol):
@@ -179,7 +202,7 @@ class Backend(Protocol):
         """The first `size` true positions of a vector. A host may pad them with its length."""
 
     def scatter(self, array: Array, index: Array, values: Array) -> Array:
-        """`array` with `values` at `index` of its last axis, skipping any index past the end.
+        """`array` with `values` at `index` of its first axis, skipping any index past the end.
 
         `array` itself may be overwritten.
         """
@@ -206,14 +229,6 @@ class Backend(Protocol):
     def sample(self, distribution: Any, key: Key, shape: Shape) -> Array:
         """Draws from one of the host's distributions."""
 
-    def overwrite(self, array: Array, index: Array, values: Array) -> Array:
-        """`put` without a copy. The old `array` must not be used again."""
-
-    def flow_weights(self, like: Array) -> Array:
-        """The flat weights at which the flow on points like `like` is the identity."""
-
-    def flow_to_base(self, weights: Array, points: Array) -> tuple[Array, Array]:
-        """The flow's images of the rows of `points`, and its log Jacobian at each."""
-
-    def flow_from_base(self, weights: Array, images: Array) -> Array:
-        """The inverse of `flow_to_base`."""
+    @property
+    def flows(self) -> Flows:
+        """The host's flow. Raises `ImportError` without the `flows` extra."""

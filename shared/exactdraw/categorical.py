@@ -20,8 +20,16 @@ def categorical(be: Backend, key: Key, weights: Array, shape: Shape) -> Array:
         return block * MAX_SEARCH + inside
     layout = ByRow(be, tuple(rows), shape)
     weights = xp.reshape(weights, (-1, size))
-    edges = xp.cumulative_sum(weights, axis=-1)
-    found = be.searchsorted(edges[:, :-1] / edges[:, -1:], be.uniform(key, layout.shape, weights))
+    found = quantile(be, weights, be.uniform(key, layout.shape, weights))
     # Rounding in a parallel sum can leave a sliver for a category of weight 0.
     possible = be.gather(weights > 0, found)
     return layout.ungroup(xp.where(possible, found, xp.argmax(weights, axis=-1, keepdims=True)))
+
+
+def quantile(be: Backend, weights: Array, uniform: Array) -> Array:
+    """The position along the last axis of `weights` that each uniform number stands for.
+
+    `weights` is a vector, or has the leading axes of `uniform`.
+    """
+    edges = be.xp.cumulative_sum(weights, axis=-1)
+    return be.searchsorted(edges[..., :-1] / edges[..., -1:], uniform)

@@ -3,14 +3,6 @@ import math
 import numpy as np
 import pytest
 
-from exactdraw_numpyro.backend import JAX
-from exactdraw_pyro.backend import TORCH
-
-
-@pytest.fixture
-def backend(host):
-    return {"numpyro": JAX, "pyro": TORCH}[host.name]
-
 
 @pytest.fixture
 def assert_means():

@@ -10,11 +10,11 @@ from exactdraw_pyro.backend import TORCH
 
 
 @pytest.mark.parametrize("log_bound", [-5.0, 5.5])
-def test_step_keeps_the_target_under_any_bound(host, backend, log_bound):
+def test_step_keeps_the_target_under_any_bound(host, be, log_bound):
     """A poor proposal, under a bound that is far too low or one that rejects most proposals."""
     mean, size = 0.7, 600
     starts = host.array(np.random.default_rng(0).normal(mean, 1, (size, 2)))
-    frozen = chain.untrained(backend, 0 * starts[0])
+    frozen = chain.untrained(be, 0 * starts[0])
     frame = frozen.frame._replace(centre=frozen.frame.centre - 0.3)
 
     def target(x):
@@ -22,9 +22,9 @@ def test_step_keeps_the_target_under_any_bound(host, backend, log_bound):
 
     @host.jit
     def step(key, point):
-        return chain.step(backend, key, target, frozen, frame, log_bound, point)[0]
+        return chain.step(be, key, target, frozen, frame, log_bound, point)[0]
 
-    keys = backend.split(host.key() if host.name == "numpyro" else None, size)
+    keys = be.split(host.key() if host.name == "numpyro" else None, size)
     ends = np.stack([host.numpy(step(key, x)) for key, x in zip(keys, starts, strict=True)])
     assert stats.kstest(ends.sum(axis=1), stats.norm(2 * mean, math.sqrt(2)).cdf).pvalue > 1e-4
     assert 0.15 < np.mean(ends != host.numpy(starts)) < 0.9
@@ -32,16 +32,17 @@ def test_step_keeps_the_target_under_any_bound(host, backend, log_bound):
 
 def test_proposal_follows_a_target_that_moves_shrinks_and_sinks(pyro_host):
     """Once trained on a standard normal, it meets one that is 50 of its own widths away."""
-    host, backend = pyro_host, TORCH
+    host = pyro_host
+    be = TORCH
 
     def normal(mean, sd, height):
         return lambda x: height - (((x - mean) / sd) ** 2).sum(-1) / 2
 
-    frozen = chain.learn(backend, None, normal(0, 1, 0), host.array([0.0, 0.0]))
+    frozen = chain.learn(be, None, normal(0, 1, 0), host.array([0.0, 0.0]))
     target, point, moves = normal(10, 0.2, -300), host.array([10.0, 10.0]), []
-    placing = chain.follow(backend, target, frozen)
+    placing = chain.follow(be, target, frozen)
     for _ in range(50):
-        point, tries, moved = chain.step(backend, None, target, frozen, *placing, point)
+        point, tries, moved = chain.step(be, None, target, frozen, *placing, point)
         moves.append((int(tries), bool(moved)))
     tries, moved = np.mean(moves, axis=0)
     assert tries < 2

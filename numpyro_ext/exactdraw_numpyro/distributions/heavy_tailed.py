@@ -1,7 +1,6 @@
 """The proposals that `learn_proposal` and `rejection` return."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -21,16 +20,17 @@ class HeavyTailedProposal(Distribution):
 
     support = constraints.real_vector
     has_rsample = False
-    pytree_data_fields = ("law", "history")
+    pytree_data_fields = ("mixture", "history")
 
-    def __init__(self, law: Any, history: Array | None = None) -> None:
-        self.law, self.history = law, history
-        super().__init__(event_shape=law.point().shape)
+    def __init__(self, mixture: trials.Mixture, history: Array | None = None) -> None:
+        self.mixture = mixture
+        self.history = history
+        super().__init__(event_shape=mixture.centre().shape)
 
     def sample(self, key: Key, sample_shape: Shape = ()) -> Array:
-        points = trials.sample(JAX, self.law, key, size=math.prod(sample_shape))
+        points = trials.sample(JAX, self.mixture, key, size=math.prod(sample_shape))
         return points.reshape(self.shape(tuple(sample_shape)))
 
     @validate_sample
     def log_prob(self, value: Array) -> Array:
-        return trials.log_prob(JAX, self.law, jnp.asarray(value))
+        return trials.log_prob(JAX, self.mixture, jnp.asarray(value))

@@ -1,56 +1,83 @@
-"""Local ascent from many points at once, at any scale, across kinks and up to edges."""
+"""Local ascent from many points at once, at any scale, across kinks and up to edges.
+
+This is resilient propagation (Riedmiller and Braun 1993): each coordinate follows the sign of its
+slope, with a stride that grows until the sign turns. The hosts' optimisers have it too, but without
+a first stride for each coordinate, and without a way back from outside the support.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from exactdraw.backend import Array, Backend, Key
-from exactdraw.rejection.loops import compiled, repeat
+from exactdraw.rejection.rounds import compiled, run_rounds
 
 CLIMBERS = 1024
-_GROWTH, _SHRINKAGE = 1.4, 0.5
+"""Points that climb together."""
+_GROWTH = 1.4
+_SHRINKAGE = 0.5
+
+
+class Peaks(NamedTuple):
+    """(n, d) points, and the (n,) values of a function there."""
+
+    points: Array
+    heights: Array
 
 
 class _Climbers(NamedTuple):
     points: Array
     signs: Array
     strides: Array
-    best_points: Array
-    best_values: Array
+    best: Peaks
 
 
 def climb(
-    backend: Backend,
-    key: Key,
-    values_and_slopes: Callable[[Array], tuple[Array, Array]],
+    be: Backend,
+    value_and_gradient: Callable[[Array], tuple[Array, Array]],
     starts: Array,
     strides: Array,
     steps: int,
-) -> tuple[Array, Array]:
-    """The highest point that each row of `starts` reaches, and the value there."""
+) -> Peaks:
+    """The highest point that each climber reaches.
 
-    def step(_key: Key, _index: Array, state: _Climbers) -> _Climbers:
-        return _stride(backend, state, *values_and_slopes(state.points))
+    Args:
+        be: The backend.
+        value_and_gradient: Maps (n, d) points to (n,) values and (n, d) gradients.
+        starts: (n, d) first points.
+        strides: (n, d) lengths of the first steps.
+        steps: How many steps to take.
+    """
 
-    xp = backend.xp
-    state = _Climbers(starts, xp.zeros_like(starts), strides, starts, starts[:, 0] - xp.inf)
-    state = repeat(backend, step, key, state, steps)
-    return state.best_points, state.best_values
+    def step(_key: Key, _index: Array, climbers: _Climbers) -> _Climbers:
+        return _stride(be, climbers, *value_and_gradient(climbers.points))
+
+    return run_rounds(be, None, step, _start(be, starts, strides), steps).best
 
 
 @compiled
-def _stride(backend: Backend, state: _Climbers, values: Array, slopes: Array) -> _Climbers:
-    """Resilient propagation: follow each slope's sign, with a stride that grows until it turns.
+def _start(be: Backend, points: Array, strides: Array) -> _Climbers:
+    xp = be.xp
+    best = Peaks(points, xp.full_like(points[:, 0], -xp.inf))
+    return _Climbers(points, xp.zeros_like(points), strides, best)
 
-    A climber that has left the support goes back to its best point.
-    """
-    xp = backend.xp
-    higher, inside = values > state.best_values, xp.isfinite(values)[:, None]
-    best_points = xp.where(higher[:, None], state.points, state.best_points)
+
+@compiled
+def _stride(be: Backend, climbers: _Climbers, values: Array, slopes: Array) -> _Climbers:
+    xp = be.xp
+    higher = values > climbers.best.heights
+    best = Peaks(
+        xp.where(higher[:, None], climbers.points, climbers.best.points),
+        xp.where(higher, values, climbers.best.heights),
+    )
+
+    inside = xp.isfinite(values)[:, None]
     signs = xp.where(inside & ~xp.isnan(slopes), xp.sign(slopes), 0.0)
-    turned = ~inside | (signs * state.signs < 0)
-    grown = xp.where(signs * state.signs > 0, _GROWTH * state.strides, state.strides)
-    strides = xp.where(turned, _SHRINKAGE * state.strides, grown)
+    agreement = signs * climbers.signs
+    turned = ~inside | (agreement < 0)
+    strides = xp.where(agreement > 0, _GROWTH * climbers.strides, climbers.strides)
+    strides = xp.where(turned, _SHRINKAGE * climbers.strides, strides)
     signs = xp.where(turned, 0.0, signs)
-    points = xp.where(inside, state.points + signs * strides, best_points)
-    best_values = xp.where(higher, values, state.best_values)
-    return _Climbers(points, signs, strides, best_points, best_values)
+
+    # A climber that has left the support goes back to its best point.
+    points = xp.where(inside, climbers.points + signs * strides, best.points)
+    return _Climbers(points, signs, strides, best)

@@ -1,94 +1,91 @@
-"""`learn_proposal`, for either host."""
+"""`learn_proposal`, for either host: search for modes, fit the components, train, and check."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
 from exactdraw.backend import Array, Backend, Key
-from exactdraw.rejection import checks, search, training
-from exactdraw.rejection.learned import BODY, Learned
-from exactdraw.rejection.loops import compiled, progress_bar
+from exactdraw.rejection import checks, components, search, training
+from exactdraw.rejection.climb import Peaks
+from exactdraw.rejection.learned import COMPONENT_FRAMES, LearnedMixture
+from exactdraw.rejection.rounds import compiled, progress_bar
 from exactdraw.rejection.trials import Target, Trials, propose, stage_target
 
-_LEAST_SAMPLES_PER_DIMENSION = 20
 # One point that carries this much of a batch's weight shows that training has failed.
 _MOST_WEIGHT = 0.2
-_COARSEST_GRID = 0.25
+# The dtype's spacing at a component, in its own widths.
+_COARSEST_SPACING = 0.25
 
 
 def learn_proposal(
-    backend: Backend,
+    be: Backend,
     key: Key,
     log_density: Callable[[Array], Array],
     init: Any,
     samples: Any,
     show_progress: bool,
-) -> tuple[Learned, Array]:
-    """A checked proposal, which is NaN if a check fails under tracing, and its history."""
-    init = backend.stop_gradient(backend.as_float(init))
-    if init.ndim != 1:
-        raise ValueError(
-            f"init must be one point of shape (d,), but has shape {tuple(init.shape)}."
-        )
-    checks.dimension("init", init.shape[0])
-    sound = checks.finite(backend, "init", init)
+) -> tuple[LearnedMixture, Array]:
+    """A proposal for `log_density`. The adapters describe the arguments.
+
+    Returns:
+        The mixture, which is NaN if a check fails under tracing, and the estimated proposals per
+        draw in each round of training.
+    """
+    init = be.stop_gradient(be.as_float(init))
+    checks.init_shape(init)
+    valid = checks.finite(be, "init", init)
     if samples is not None:
-        samples = backend.stop_gradient(backend.asarray(samples, init))
-        _check_shape(samples, init.shape[0])
-        sound = sound & checks.finite(backend, "samples", samples)
-    target = stage_target(backend, log_density, init)
-    search_key, fit_key, check_key = backend.split(key, 3)
+        samples = be.stop_gradient(be.asarray(samples, init))
+        checks.samples_shape(samples, len(init))
+        valid = valid & checks.finite(be, "samples", samples)
+
+    target = stage_target(be, log_density, init)
+    search_key, fit_key, check_key = be.split(key, 3)
     with progress_bar("learn_proposal", training.ROUNDS, show_progress) as bar:
-        peaks, heights = search.find_peaks(backend, search_key, target, init, samples)
-        sound = sound & checks.peaked(backend, heights, init)
-        law, history = fit(backend, fit_key, target, peaks, heights, samples, bar.update)
-    batch = propose(backend, check_key, target, law)
-    sound = sound & checks.defined(backend, batch) & _check_fit(backend, law, batch, heights)
-    return _unless_failed(backend, law, sound), history
+        peaks = search.find_peaks(be, search_key, target, init, samples)
+        valid = valid & checks.peaked(be, peaks.heights, init)
+        mixture, history = fit(be, fit_key, target, peaks, samples, bar.update)
+
+    batch = propose(be, check_key, target, mixture)
+    valid = valid & checks.defined(be, batch) & _check_fit(be, mixture, batch, peaks)
+    centre = be.xp.where(valid, mixture.frames.centre, be.xp.nan)
+    return mixture._replace(frames=mixture.frames._replace(centre=centre)), history
 
 
 def fit(
-    backend: Backend,
+    be: Backend,
     key: Key,
     target: Target,
-    peaks: Array,
-    heights: Array,
+    peaks: Peaks,
     samples: Array | None = None,
     on_round: Callable[[], object] = lambda: None,
-) -> tuple[Learned, Array]:
-    """The schedule: bumps on the peaks, then their fit, then the flow and the bound."""
-    seed_key, bump_key, train_key = backend.split(key, 3)
-    law = search.seed_bumps(backend, seed_key, target, peaks, heights)
-    law = search.fit_bumps(backend, bump_key, target, law, samples)
-    return training.train(backend, train_key, target, law, samples, on_round)
+) -> tuple[LearnedMixture, Array]:
+    """A mixture fitted to a target with these `peaks`, and the history of its training."""
+    place_key, fit_key, train_key = be.split(key, 3)
+    mixture = components.place(be, place_key, target, peaks)
+    mixture = components.fit(be, fit_key, target, mixture, samples)
+    return training.train(be, train_key, target, mixture, samples, on_round)
 
 
-def _check_shape(samples: Array, dim: int) -> None:
-    least = _LEAST_SAMPLES_PER_DIMENSION * dim
-    if samples.ndim != 2 or samples.shape[1] != dim or samples.shape[0] < least:
-        raise ValueError(
-            f"samples must have shape (n, {dim}) with n at least {least}, but has shape "
-            f"{tuple(samples.shape)}. Leave it out to train from log_density alone."
-        )
-
-
-def _check_fit(backend: Backend, law: Learned, batch: Trials, heights: Array) -> Array:
-    fitted, resolved = _diagnose(backend, law, batch)
-    fitted = checks.require(backend, fitted, lambda: checks.UNFITTED)
-    resolved = checks.require(backend, resolved, lambda: checks.too_narrow(heights.dtype))
-    return fitted & resolved & checks.resolved(backend, backend.xp.max(heights))
+def _check_fit(be: Backend, mixture: LearnedMixture, batch: Trials, peaks: Peaks) -> Array:
+    fitted, wide_enough = _diagnose(be, mixture, batch)
+    return (
+        checks.require(be, fitted, lambda: checks.UNFITTED)
+        & checks.require(be, wide_enough, lambda: checks.too_narrow(batch.points.dtype))
+        & checks.precise(be, be.xp.max(peaks.heights))
+    )
 
 
 @compiled
-def _diagnose(backend: Backend, law: Learned, batch: Trials) -> tuple[Array, Array]:
-    """Whether the weights are spread, and whether the dtype's grid is finer than the law."""
-    xp, log_ratio, body = backend.xp, batch.log_ratio(backend), law.frames.part(BODY)
-    fitted = xp.max(log_ratio) - backend.logsumexp(log_ratio) < math.log(_MOST_WEIGHT)
-    grid = xp.finfo(log_ratio.dtype).eps * xp.abs(body.centre)
-    coarse = xp.any(grid * xp.linalg.vector_norm(body.whitener, axis=-2) > _COARSEST_GRID, axis=-1)
-    return fitted, xp.sum(xp.where(coarse, xp.exp(law.log_masses), 0.0)) < _MOST_WEIGHT
+def _diagnose(be: Backend, mixture: LearnedMixture, batch: Trials) -> tuple[Array, Array]:
+    """Whether the weights are spread, and whether the components are wider than the spacing."""
+    xp = be.xp
+    log_weights = batch.log_ratio(be)
+    fitted = xp.max(log_weights) - be.logsumexp(log_weights) < math.log(_MOST_WEIGHT)
 
-
-def _unless_failed(backend: Backend, law: Learned, sound: Array) -> Learned:
-    centre = backend.xp.where(sound, law.frames.centre, backend.xp.nan)
-    return law._replace(frames=law.frames._replace(centre=centre))
+    frames = mixture.frames.part(COMPONENT_FRAMES)
+    spacing = xp.finfo(log_weights.dtype).eps * xp.abs(frames.centre)
+    whitened_spacing = spacing * xp.linalg.vector_norm(frames.whitener, axis=-2)
+    narrow = xp.any(whitened_spacing > _COARSEST_SPACING, axis=-1)
+    narrow_mass = xp.sum(xp.where(narrow, xp.exp(mixture.log_masses), 0.0))
+    return fitted, narrow_mass < _MOST_WEIGHT

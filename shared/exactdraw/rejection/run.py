@@ -1,17 +1,18 @@
 """The loops of a run: fill the store under a bound, and repair a learned bound that fails."""
 
-import functools
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 from tqdm.auto import tqdm
 
 from exactdraw.backend import Array, Backend, Key
-from exactdraw.rejection import accept, checks, defended
+from exactdraw.rejection import accept, checks, defensive, trials
 from exactdraw.rejection.accept import Store, Tally
-from exactdraw.rejection.bound import highest_points
-from exactdraw.rejection.loops import compiled, run_while
+from exactdraw.rejection.bound import highest_ratios
+from exactdraw.rejection.climb import Peaks
 from exactdraw.rejection.noise import BATCH
-from exactdraw.rejection.trials import Law, Target, Trials, density, propose
+from exactdraw.rejection.rounds import compiled, run_rounds
+from exactdraw.rejection.trials import Mixture, Proposal, Target, Trials
 
 _SLACK = 0.01
 _MAX_REPAIRS = 20
@@ -20,131 +21,152 @@ _MOST_MASS_OUTSIDE = 0.1
 _PATIENCE = 2**20
 
 
-class Job(NamedTuple):
+class Request(NamedTuple):
     """What stays fixed through a run."""
 
-    backend: Backend
     target: Target
-    law: Any
     num_samples: int
     max_proposals: int
     bar: tqdm
 
 
-class Run(NamedTuple):
-    """What changes through a run. `sound` is false once a check has failed under tracing."""
+class Collection(NamedTuple):
+    """The draws collected so far."""
 
     tally: Tally
     store: Store
     batch: Trials
-    sound: Array
+    """The last proposals."""
+    valid: Array
+    """False once a check has failed under tracing."""
 
 
-def with_given_bound(job: Job, key: Key, log_bound: Array, pilot: Trials, sound: Array) -> Run:
-    """Draw under a bound that the user vouches for."""
-    run = _fill(job, key, _start(job, log_bound, pilot, sound))
-    respected = checks.respected(job.backend, run.tally.violations, log_bound, run.batch)
-    return _conclude(job, run, respected)
+class _Attempt(NamedTuple):
+    """A collection under a learned bound, and the point at which the ratio is highest."""
+
+    collection: Collection
+    peak: Array
 
 
-def with_learned_bound(job: Job, key: Key, margin: Array, pilot: Trials, sound: Array) -> Run:
-    """Learn the bound from `pilot`, draw, and learn it again from any batch that violates it."""
-    backend, xp, law = job.backend, job.backend.xp, job.law
-
-    def unfinished(state: tuple[Run, Array, Array]) -> Array:
-        run, _, attempts = state
-        return run.sound & ((attempts == 0) | run.tally.violated) & (attempts <= _MAX_REPAIRS)
-
-    def learn_and_fill(key: Key, state: tuple[Run, Array, Array]) -> tuple[Run, Array, Array]:
-        (run, _, attempts), (climb_key, fill_key) = state, backend.split(key)
-        peaks, log_ratios = highest_points(backend, climb_key, job.target, law, run.batch)
-        log_bound, outside = _assess(backend, law, peaks, log_ratios, run.batch, margin)
-        sound = run.sound & checks.covered(backend, outside, _MOST_MASS_OUTSIDE, None)
-        tally, store = accept.raise_bound(backend, run.tally, run.store, log_bound)
-        run = _fill(job, fill_key, Run(tally, store, run.batch, sound))
-        return run, peaks[xp.argmax(log_ratios)], attempts + 1
-
-    run = _start(job, margin - xp.inf, pilot, sound)
-    state = (run, pilot.points[0], run.tally.violations)
-    run, peak, _ = run_while(backend, unfinished, learn_and_fill, key, state)
-    at_peak = density(backend, law, xp.tile(peak, (BATCH, 1)))[0]
-    settled = _settled(backend, run.tally, job.num_samples, at_peak, run.batch)
-    message = functools.partial(checks.unsettled, backend, run.tally.log_bound, peak)
-    return _conclude(job, run, checks.require(backend, settled, message))
+def start(
+    be: Backend, request: Request, log_bound: Array, pilot: Trials, valid: Array
+) -> Collection:
+    """An empty collection under `log_bound`, which is -inf if it is still to be learned."""
+    store = accept.empty_store(be, pilot, size=request.num_samples)
+    return Collection(accept.empty_tally(be, log_bound), store, pilot, valid)
 
 
-def _start(job: Job, log_bound: Array, pilot: Trials, sound: Array) -> Run:
-    store = accept.empty_store(job.backend, pilot, size=job.num_samples)
-    return Run(accept.empty_tally(job.backend, log_bound), store, pilot, sound)
+def with_given_bound(
+    be: Backend, key: Key, request: Request, proposal: Proposal, empty: Collection
+) -> Collection:
+    """Fill a collection under its own bound, for which the user vouches."""
+    collection = _fill(be, key, request, proposal, empty)
+    tally = collection.tally
+    respected = checks.respected(be, tally.violations, tally.log_bound, collection.batch)
+    return _conclude(be, request, collection, respected)
+
+
+def with_learned_bound(
+    be: Backend, key: Key, request: Request, mixture: Mixture, empty: Collection, margin: Array
+) -> Collection:
+    """Learn the bound from the pilot, draw, and learn it again from any batch that violates it."""
+    xp = be.xp
+
+    def learn_and_fill(key: Key, _: Array, attempt: _Attempt) -> _Attempt:
+        climb_key, fill_key = be.split(key)
+        tally, store, batch, valid = attempt.collection
+        peaks = highest_ratios(be, climb_key, request.target, mixture, batch)
+        log_bound, mass_outside = _assess(be, mixture, peaks, batch, margin)
+        valid = valid & checks.covered(be, mass_outside, _MOST_MASS_OUTSIDE, None)
+        tally, store = accept.raise_bound(be, tally, store, log_bound)
+        collection = _fill(be, fill_key, request, mixture, Collection(tally, store, batch, valid))
+        return _Attempt(collection, peaks.points[xp.argmax(peaks.heights)])
+
+    def needs_bound(attempt: _Attempt) -> Array:
+        tally = attempt.collection.tally
+        return attempt.collection.valid & (tally.violated | (tally.log_bound == -xp.inf))
+
+    first = _Attempt(empty, empty.batch.points[0])
+    collection, peak = run_rounds(be, key, learn_and_fill, first, 1 + _MAX_REPAIRS, needs_bound)
+
+    # A whole batch, for which the density is compiled already.
+    at_peak = trials.log_proposal(be, mixture, xp.tile(peak, (BATCH, 1)))[0]
+    settled = _settled(be, collection.tally, request.num_samples, at_peak, collection.batch)
+    log_bound = collection.tally.log_bound
+    settled = checks.require(be, settled, lambda: checks.unsettled(be, log_bound, peak))
+    return _conclude(be, request, collection, settled)
 
 
 @compiled
 def _assess(
-    backend: Backend,
-    law: Law,
-    peaks: Array,
-    log_ratios: Array,
-    leads: Trials,
-    margin: Array,
+    be: Backend, mixture: Mixture, peaks: Peaks, batch: Trials, margin: Array
 ) -> tuple[Array, Array]:
-    """The bound to use, and the target's mass outside the support of the user's proposal."""
-    xp = backend.xp
-    top = xp.max(xp.concat([log_ratios, leads.log_ratio(backend)]))
-    outside = xp.zeros_like(top)
-    if isinstance(law, defended.Defended):
-        top = defended.bound_for_both(backend, law, top, peaks, log_ratios, leads)
-        outside = defended.uncovered_mass(backend, law.given, leads, xp.zeros_like(top) + xp.inf)
+    """The log bound to use, and the target's mass outside the support of the user's proposal."""
+    xp = be.xp
+    highest = xp.max(xp.concat([peaks.heights, batch.log_ratio(be)]))
+    mass_outside = xp.zeros_like(highest)
+    if isinstance(mixture, defensive.DefensiveMixture):
+        highest = defensive.bound_for_both(be, mixture, highest, peaks, batch)
+        no_bound = xp.full_like(highest, xp.inf)
+        mass_outside = defensive.uncovered_mass(be, mixture.given, batch, no_bound)
     # Finite even if the target has not been seen yet, so that seeing it is a violation.
-    top = xp.where(top > -xp.inf, top, xp.finfo(top.dtype).min / 2)
-    return top + _SLACK + margin, outside
+    highest = xp.where(highest > -xp.inf, highest, xp.finfo(highest.dtype).min / 2)
+    return highest + _SLACK + margin, mass_outside
 
 
 @compiled
-def _settled(backend: Backend, tally: Tally, wanted: int, at_peak: Array, batch: Trials) -> Array:
+def _settled(be: Backend, tally: Tally, wanted: int, at_peak: Array, batch: Trials) -> Array:
     """False if the bound kept rising, or stopped the run from a peak far out in the tails."""
-    xp = backend.xp
+    xp = be.xp
     far_out = xp.sum(batch.log_proposal < at_peak) < BATCH // 100
-    stopped = tally.found & (tally.accepted < wanted) & far_out
+    stopped = tally.found_support & (tally.accepted < wanted) & far_out
     return ~tally.violated & ~stopped & (tally.log_bound < xp.inf)
 
 
-def _fill(job: Job, key: Key, run: Run) -> Run:
+def _fill(
+    be: Backend, key: Key, request: Request, proposal: Proposal, collection: Collection
+) -> Collection:
     """Propose batches until the store is full, the bound is violated, or there is no hope."""
-    backend = job.backend
 
-    def unfinished(run: Run) -> Array:
-        return _worth_another(backend, run.tally, run.sound, job.num_samples, job.max_proposals)
+    def unfinished(collection: Collection) -> Array:
+        limits = request.num_samples, request.max_proposals
+        return _worth_another_batch(be, collection.tally, collection.valid, *limits)
 
-    def step(key: Key, run: Run) -> Run:
-        propose_key, accept_key = backend.split(key)
-        batch = propose(backend, propose_key, job.target, job.law)
-        tally, store = accept.accept(backend, accept_key, run.tally, run.store, batch)
-        if backend.is_concrete(tally.accepted):
-            job.bar.update(int(tally.accepted) - job.bar.n)
-        return Run(tally, store, batch, run.sound & checks.defined(backend, batch))
+    def step(key: Key, _: Array, collection: Collection) -> Collection:
+        propose_key, accept_key = be.split(key)
+        batch = trials.propose(be, propose_key, request.target, proposal)
+        tally, store = accept.accept(be, accept_key, collection.tally, collection.store, batch)
+        if be.is_concrete(tally.accepted):
+            request.bar.update(int(tally.accepted) - request.bar.n)
+        return Collection(tally, store, batch, collection.valid & checks.defined(be, batch))
 
-    return run_while(backend, unfinished, step, key, run)
+    most_batches = math.ceil(request.max_proposals / BATCH)
+    return run_rounds(be, key, step, collection, most_batches, unfinished)
 
 
 @compiled
-def _worth_another(backend: Backend, tally: Tally, sound: Array, wanted: int, budget: int) -> Array:
+def _worth_another_batch(
+    be: Backend, tally: Tally, valid: Array, wanted: int, budget: int
+) -> Array:
     # `total` is the expected number of acceptances. The 7 allows for bad luck while it is small.
-    hopeful = (tally.total + 7) * budget >= backend.asarray(tally.proposed, tally.total) * wanted
-    hopeful = hopeful & (tally.found | (tally.proposed < _PATIENCE)) & (tally.proposed < budget)
-    return sound & hopeful & ~tally.violated & (tally.accepted < wanted)
+    on_course = (tally.total + 7) * budget >= be.asarray(tally.proposed, tally.total) * wanted
+    may_have_support = tally.found_support | (tally.proposed < _PATIENCE)
+    hopeful = on_course & may_have_support & (tally.proposed < budget)
+    return valid & hopeful & ~tally.violated & (tally.accepted < wanted)
 
 
-def _conclude(job: Job, run: Run, sound: Array) -> Run:
-    backend, tally = job.backend, run.tally
-    sound = sound & checks.require(backend, tally.found, lambda: checks.missed(int(tally.proposed)))
-    sound = sound & checks.resolved(
-        backend, backend.xp.where(tally.total > 0, tally.log_bound, 0.0)
+def _conclude(be: Backend, request: Request, collection: Collection, valid: Array) -> Collection:
+    """`collection`, after the checks that end every run."""
+    tally = collection.tally
+
+    def too_slow() -> str:
+        rate = float(tally.total) / int(tally.proposed)
+        return checks.too_slow(rate, request.num_samples, request.max_proposals)
+
+    valid = (
+        valid
+        & checks.require(be, tally.found_support, lambda: checks.missed(int(tally.proposed)))
+        & checks.precise(be, be.xp.where(tally.total > 0, tally.log_bound, 0.0))
+        & checks.require(be, tally.accepted >= request.num_samples, too_slow)
     )
-    full = checks.require(
-        backend,
-        tally.accepted >= job.num_samples,
-        lambda: checks.too_slow(
-            float(tally.total) / int(tally.proposed), job.num_samples, job.max_proposals
-        ),
-    )
-    return run._replace(sound=run.sound & sound & full)
+    return collection._replace(valid=collection.valid & valid)

@@ -1,14 +1,22 @@
-"""`rejection`, for either host."""
+"""`rejection`, for either host.
+
+With target p, proposal q and bound M, a proposal x is accepted with probability p(x) / (M q(x))
+(von Neumann 1951). The accepted points are exact draws if p <= M q everywhere.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from exactdraw.arrays import nan_unless
 from exactdraw.backend import Array, Backend, Key
-from exactdraw.rejection import accept, checks, defended, run
-from exactdraw.rejection.loops import compiled, progress_bar
-from exactdraw.rejection.trials import Law, Target, Trials, propose, stage_target
+from exactdraw.rejection import accept, checks, defensive, run
+from exactdraw.rejection.defensive import HostProposal
+from exactdraw.rejection.rounds import compiled, progress_bar
+from exactdraw.rejection.run import Collection, Request
+from exactdraw.rejection.trials import Mixture, Target, Trials, propose, stage_target
 
-_LEAST_BUDGET, _BUDGET_PER_DRAW = 2 * 10**7, 5000
+_LEAST_BUDGET = 2 * 10**7
+_BUDGET_PER_DRAW = 5000
 # A given bound may leave out the mass of one draw, counting a run as at least this many draws.
 _LEAST_RESOLUTION = 1000
 
@@ -39,55 +47,64 @@ class Draws(NamedTuple):
 class Options(NamedTuple):
     """The keyword arguments of `rejection`."""
 
-    log_bound: Any
-    margin: Any
+    log_bound: Array | float | None
+    margin: float
     max_proposals: int | None
     progress_bar: bool
 
 
 def rejection(
-    backend: Backend,
+    be: Backend,
     key: Key,
     log_density: Callable[[Array], Array],
-    proposal: Any,
+    distribution: Any,
     num_samples: int,
     options: Options,
-    heavy_tailed: type,
+    heavy_tailed: Any,
 ) -> Draws:
-    """`heavy_tailed` is the host's distribution class that wraps a `Law` and holds it as `law`."""
-    dim = checks.proposal_shape(proposal)
+    """Draws from `log_density`, proposed by a host's `distribution`.
+
+    The adapters describe the arguments. `heavy_tailed` is the host's distribution class that wraps
+    a `Mixture`.
+    """
+    dim = checks.proposal_shape(distribution)
     num_samples = checks.count("num_samples", num_samples, checks.MAX_NUMBERS // dim)
     budget = _budget(num_samples, options.max_proposals)
-    law_key, pilot_key, run_key = backend.split(key, 3)
-    if isinstance(proposal, heavy_tailed):
-        law = proposal.law  # type: ignore[attr-defined]
-        point = law.point()
+    stage_key, run_key = be.split(key)
+
+    if isinstance(distribution, heavy_tailed):
+        proposal = distribution.mixture
+        point = proposal.centre()
     else:
-        point = backend.stop_gradient(backend.sample(proposal, law_key, ()))
-        law = defended.stage_proposal(backend, law_key, proposal, point)
-    target = stage_target(backend, log_density, point)
-    like = backend.as_float(point)
+        point = be.stop_gradient(be.sample(distribution, stage_key, ()))
+        proposal = defensive.stage_proposal(be, stage_key, distribution, point)
+    target = stage_target(be, log_density, point)
+    discrete = distribution.support.is_discrete
+
     with progress_bar("rejection", num_samples, options.progress_bar) as bar:
-        job = run.Job(backend, target, law, num_samples, budget, bar)
+        request = Request(target, num_samples, budget, bar)
         if options.log_bound is None:
             checks.dimension("proposal", dim)
-            margin = backend.asarray(options.margin, like)
-            sound = checks.number(backend, "margin", margin, least=0)
-            used, pilot, solid = _defend(backend, pilot_key, target, law, proposal)
-            sound = sound & solid & checks.defined(backend, pilot)
-            result = run.with_learned_bound(job._replace(law=used), run_key, margin, pilot, sound)
-            proposal = proposal if used is law else heavy_tailed(used)
+            checks.continuous(discrete)
+            margin = be.asarray(options.margin, be.as_float(point))
+            collection, mixture = _learn_bound_and_draw(be, run_key, request, proposal, margin)
+            distribution = distribution if mixture is proposal else heavy_tailed(mixture)
         else:
-            log_bound = backend.stop_gradient(backend.asarray(options.log_bound, like))
-            sound = checks.number(backend, "log_bound", log_bound)
-            pilot, covered = _probe(job, pilot_key, proposal, log_bound)
-            result = run.with_given_bound(job, run_key, log_bound, pilot, sound & covered)
-    samples, log_bound, log_evidence, error = _report(backend, result)
-    counts = result.tally
+            log_bound = be.stop_gradient(be.asarray(options.log_bound, be.as_float(point)))
+            collection = _probe_bound_and_draw(be, run_key, request, proposal, log_bound, discrete)
+
+    samples, log_bound, log_evidence, log_evidence_error = _results(be, collection)
     return Draws(
-        samples, counts.used, log_bound, counts.violations, log_evidence, error, proposal,
-        result.batch, target,
-    )  # fmt: skip
+        samples=samples,
+        num_proposals=collection.tally.used,
+        log_bound=log_bound,
+        num_violations=collection.tally.violations,
+        log_evidence=log_evidence,
+        log_evidence_error=log_evidence_error,
+        proposal=distribution,
+        last_batch=collection.batch,
+        log_density=target,
+    )
 
 
 def _budget(num_samples: int, max_proposals: int | None) -> int:
@@ -96,40 +113,51 @@ def _budget(num_samples: int, max_proposals: int | None) -> int:
     return checks.count("max_proposals", max_proposals, checks.MAX_PROPOSALS)
 
 
-def _defend(
-    backend: Backend, key: Key, target: Target, law: Law, proposal: Any
-) -> tuple[Law, Trials, Any]:
-    """`law` with heavy tails, a pilot batch, and whether such tails make sense for it."""
-    if not isinstance(law, defended.Given):
-        return law, propose(backend, key, target, law), True
-    checks.solid(backend, backend.asarray(not proposal.support.is_discrete))
-    frame_key, pilot_key = backend.split(key)
-    heavy, has_volume = defended.defend(backend, frame_key, law)
-    solid = checks.solid(backend, has_volume)
-    pilot = propose(backend, pilot_key, target, heavy)
-    return defended.with_best_share(backend, heavy, pilot), pilot, solid
+def _learn_bound_and_draw(
+    be: Backend, key: Key, request: Request, proposal: HostProposal | Mixture, margin: Array
+) -> tuple[Collection, Mixture]:
+    """The draws, and the mixture with heavy tails that proposed them."""
+    frame_key, pilot_key, run_key = be.split(key, 3)
+    valid = checks.number(be, "margin", margin, least=0)
+    if isinstance(proposal, HostProposal):
+        exploring, has_volume = defensive.pilot_mixture(be, frame_key, proposal)
+        valid = valid & checks.has_volume(be, has_volume)
+        pilot = propose(be, pilot_key, request.target, exploring)
+        proposal = defensive.with_best_share(be, exploring, pilot)
+    else:
+        pilot = propose(be, pilot_key, request.target, proposal)
+    valid = valid & checks.defined(be, pilot)
+    empty = run.start(be, request, be.xp.full_like(margin, -be.xp.inf), pilot, valid)
+    return run.with_learned_bound(be, run_key, request, proposal, empty, margin), proposal
 
 
-def _probe(job: run.Job, key: Key, proposal: Any, log_bound: Array) -> tuple[Trials, Any]:
-    """A pilot batch, and that the bound also holds where the proposal itself never goes."""
-    backend, law = job.backend, job.law
-    if not isinstance(law, defended.Given) or proposal.support.is_discrete:
-        return propose(backend, key, job.target, law), True
-    frame_key, pilot_key = backend.split(key)
-    heavy, has_volume = defended.defend(backend, frame_key, law)
-    pilot = propose(backend, pilot_key, job.target, heavy)
-    missed = defended.uncovered_mass(backend, law, pilot, log_bound)
-    most = 1 / max(job.num_samples, _LEAST_RESOLUTION)
-    return pilot, checks.covered(backend, backend.xp.where(has_volume, missed, 0), most, log_bound)
+def _probe_bound_and_draw(
+    be: Backend,
+    key: Key,
+    request: Request,
+    proposal: HostProposal | Mixture,
+    log_bound: Array,
+    discrete: bool,
+) -> Collection:
+    """The draws, after a check that `log_bound` also holds where the proposal never goes."""
+    frame_key, pilot_key, run_key = be.split(key, 3)
+    valid = checks.number(be, "log_bound", log_bound)
+    if isinstance(proposal, HostProposal) and not discrete:
+        exploring, has_volume = defensive.pilot_mixture(be, frame_key, proposal)
+        pilot = propose(be, pilot_key, request.target, exploring)
+        uncovered = defensive.uncovered_mass(be, proposal, pilot, log_bound)
+        uncovered = be.xp.where(has_volume, uncovered, 0)
+        tolerated = 1 / max(request.num_samples, _LEAST_RESOLUTION)
+        valid = valid & checks.covered(be, uncovered, tolerated, log_bound)
+    else:
+        pilot = propose(be, pilot_key, request.target, proposal)
+    empty = run.start(be, request, log_bound, pilot, valid)
+    return run.with_given_bound(be, run_key, request, proposal, empty)
 
 
 @compiled
-def _report(backend: Backend, result: run.Run) -> tuple[Array, ...]:
+def _results(be: Backend, collection: Collection) -> tuple[Array, ...]:
     """Samples, bound, evidence and its error, which are NaN (or -1) if a check has failed."""
-    xp, samples = backend.xp, result.store.points[:-1]
-    numbers = (result.tally.log_bound, *accept.evidence(backend, result.tally))
-    failed = xp.nan if xp.isdtype(samples.dtype, "real floating") else -1
-    return (
-        xp.where(result.sound, samples, failed),
-        *(xp.where(result.sound, number, xp.nan) for number in numbers),
-    )
+    tally = collection.tally
+    results = (collection.store.points, tally.log_bound, *accept.evidence(be, tally))
+    return tuple(nan_unless(be, collection.valid, result) for result in results)

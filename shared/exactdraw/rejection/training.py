@@ -1,184 +1,235 @@
-"""Train a learned proposal: first to cover the target, then to lower the bound itself."""
+"""Train a learned mixture by Adam: first to cover the target, then to lower the bound itself.
 
+Each round draws a batch from the broadened mixture, resamples minibatches from it, and takes one
+step on each. While covering, the loss is minus the flow's log-likelihood. Afterwards it is a soft
+maximum of the log ratio of target to proposal, which is the log of the proposals per draw.
+"""
+
+import itertools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from exactdraw.arrays import arange
 from exactdraw.backend import Array, Backend, Key
+from exactdraw.rejection import trials
 from exactdraw.rejection.frames import Frames, identity
-from exactdraw.rejection.learned import Learned, broadened, normalised
-from exactdraw.rejection.loops import compiled, repeat
-from exactdraw.rejection.noise import BATCH, Noise, choose, draw_noise, scatter
-from exactdraw.rejection.trials import Target, Trials, density, log_ratio, try_points
+from exactdraw.rejection.learned import LearnedMixture, broadened, normalised
+from exactdraw.rejection.noise import (
+    BATCH,
+    Noise,
+    choose,
+    choose_rows,
+    draw_noise,
+    multiscale_offsets,
+)
+from exactdraw.rejection.rounds import compiled, run_rounds
+from exactdraw.rejection.trials import Target, Trials
 
 ROUNDS = 24
+ADAM_DECAYS = (0.9, 0.99)
+"""How slowly Adam forgets the gradient and its square."""
 _COVERING_ROUNDS = 8
-_STEPS, _MINIBATCH = 32, 256
-_RATE = 1e-2
-_LOGIT_SPEED = 4.0
-_SHARPNESS = 6.0
-# However light the target seems, the heavy laws keep this much.
+_STEPS_PER_ROUND = 32
+_MINIBATCH = 256
+_LEARNING_RATE = 1e-2
+# Mixture weights must move by whole nats, where the frames move by fractions of a width.
+_LOGIT_SCALE = 4.0
+_SOFT_MAXIMUM_POWER = 6.0
+# However light the target seems, the heavy tails keep this much.
 _LEAST_SHARES = (0.0, 0.03, 0.01, 0.01)
-# So many points of a pool are fresh draws. The rest lie near the worst points of the last pool,
+# So many points of a batch are fresh draws. The rest lie near the worst points of the last batch,
 # and so climb the ratio into places that a draw would seldom reach.
 _FRESH = BATCH * 7 // 8
 
 
 class _Origin(NamedTuple):
-    """The law from which the parameters are offsets, and the inverses of its frames."""
+    """The mixture from which the parameters are offsets, and the scales of its frames."""
 
-    law: Learned
-    colourer: Array
+    mixture: LearnedMixture
+    scale: Array
 
 
-class _Adam(NamedTuple):
+class _TrainingState(NamedTuple):
     parameters: Array
-    momentum: Array
-    power: Array
-
-
-class _Trainee(NamedTuple):
-    adam: _Adam
+    adam: Any
     worst_points: Array
     history: Array
-    """Proposals per draw, as the pool of each round shows it."""
+
+
+class _RoundData(NamedTuple):
+    """A round's minibatches, and what its batch revealed."""
+
+    points: Array
+    log_target: Array
+    """Normalised by the batch's estimate of the integral."""
+    worst_points: Array
+    proposals_per_draw: Array
 
 
 def train(
-    backend: Backend,
+    be: Backend,
     key: Key,
     target: Target,
-    start: Learned,
+    start: LearnedMixture,
     samples: Array | None,
     on_round: Callable[[], object],
-) -> tuple[Learned, Array]:
-    """Train the flow and the bumps of `start`. Returns the law and its history."""
-    origin, trainee = _begin(backend, start)
+) -> tuple[LearnedMixture, Array]:
+    """Train every part of a mixture.
 
-    def step(key: Key, index: Array, trainee: _Trainee) -> _Trainee:
-        draw_key, noise_key = backend.split(key)
-        law = _unpack(backend, origin, trainee.adam.parameters)
-        broad, noise = broadened(backend, law), draw_noise(backend, noise_key, law.point())
-        points, heavy = broad.draw(backend, draw_key, BATCH)
-        points = _with_neighbours(backend, points, trainee.worst_points, origin, noise)
-        pool = try_points(backend, target, broad, points, heavy)
+    Args:
+        be: The backend.
+        key: A random key.
+        target: The log density to propose for.
+        start: A mixture whose elliptical components are fitted.
+        samples: (n, d) draws from the target to cover, or None.
+        on_round: Called once in each round.
+
+    Returns:
+        The mixture, and the estimated proposals per draw in each of the `ROUNDS`.
+    """
+    origin, state = _begin(be, start)
+
+    def step(key: Key, index: Array, state: _TrainingState) -> _TrainingState:
+        draw_key, noise_key = be.split(key)
+        mixture = _mixture_at(be, origin, state.parameters)
+        broad = broadened(be, mixture)
+        noise = draw_noise(be, noise_key, mixture.centre())
+        points, heavy = broad.draw(be, draw_key, BATCH)
+        points = _with_neighbours(be, points, state.worst_points, origin, noise)
+        batch = trials.try_points(be, target, broad, points, heavy)
+        log_proposal = trials.log_proposal(be, mixture, points)
         on_round()
-        lesson = _lesson(backend, noise, index, pool, density(backend, law, points), samples)
-        return _round(backend, origin, trainee, index, lesson)
+        data = _resample(be, noise, index, batch, log_proposal, samples)
+        return _descend(be, origin, state, index, data)
 
-    trainee = repeat(backend, step, key, trainee, ROUNDS)
-    return _unpack(backend, origin, trainee.adam.parameters), trainee.history
+    state = run_rounds(be, key, step, state, ROUNDS)
+    return _mixture_at(be, origin, state.parameters), state.history
 
 
-@compiled
-def _begin(backend: Backend, start: Learned) -> tuple[_Origin, _Trainee]:
-    xp, (count, dim), point = backend.xp, start.frames.centre.shape, start.point()
-    offsets = backend.asarray(xp.zeros(count * (dim + 1) * dim + count + 3), point)
-    parameters = xp.concat([offsets, start.flow])
-    adam = _Adam(parameters, xp.zeros_like(parameters), xp.zeros_like(parameters))
-    history = backend.asarray(xp.zeros(ROUNDS), point)
-    # The flow begins with half of the mass, or the bumps would leave it nothing to learn from.
-    log_masses = xp.concat([xp.zeros_like(point[:1]), start.log_masses[1:]])
-    origin = _Origin(start._replace(log_masses=log_masses), start.frames.colourer(backend))
-    return origin, _Trainee(adam, xp.tile(point, (BATCH - _FRESH, 1)), history)
+def _offset_sizes(mixture: LearnedMixture) -> tuple[int, int, int]:
+    """The parameters of the frames, the masses and the shares. The flow's weights follow them."""
+    count, dim = mixture.frames.centre.shape
+    return count * (dim + 1) * dim, len(mixture.log_masses), len(mixture.log_shares)
 
 
 @compiled
-def _unpack(backend: Backend, origin: _Origin, parameters: Array) -> Learned:
-    """The law at `parameters`, which are in each frame's own units."""
-    xp, start, (count, dim) = backend.xp, origin.law, origin.law.frames.centre.shape
-    size = count * (dim + 1) * dim
-    moves = xp.reshape(parameters[:size], (count, dim + 1, dim)) / math.sqrt(dim)
-    logits = _LOGIT_SPEED * parameters[size : size + count + 3]
-    stretch = xp.tril(moves[:, 1:], k=-1) + identity(backend, moves) * xp.exp(moves[:, 1:])
-    shift = xp.sum(origin.colourer * moves[:, :1], axis=-1)
-    log_masses = normalised(backend, start.log_masses + logits[:-4])
-    shares = xp.exp(normalised(backend, start.log_shares + logits[-4:]))
-    shares = backend.asarray(_LEAST_SHARES, shares) + (1 - sum(_LEAST_SHARES)) * shares
+def _begin(be: Backend, start: LearnedMixture) -> tuple[_Origin, _TrainingState]:
+    xp = be.xp
+    zero = xp.zeros_like(start.flow[:1])
+    # The flow begins with half of the mass, or the others would leave it nothing to learn from.
+    log_masses = xp.concat([zero, start.log_masses[1:]])
+    origin = _Origin(start._replace(log_masses=log_masses), start.frames.scale(be))
+    parameters = xp.concat([xp.tile(zero, (sum(_offset_sizes(start)),)), start.flow])
+    return origin, _TrainingState(
+        parameters,
+        adam=be.flows.adam_start(parameters),
+        worst_points=xp.tile(start.centre(), (BATCH - _FRESH, 1)),
+        history=xp.tile(zero, (ROUNDS,)),
+    )
+
+
+@compiled
+def _mixture_at(be: Backend, origin: _Origin, parameters: Array) -> LearnedMixture:
+    """The mixture at `parameters`, which move each frame in its own units."""
+    xp = be.xp
+    start = origin.mixture
+    count, dim = start.frames.centre.shape
+    edges = (0, *itertools.accumulate(_offset_sizes(start)), len(parameters))
+    moves, mass_logits, share_logits, flow = (
+        parameters[begin:end] for begin, end in itertools.pairwise(edges)
+    )
+
+    # For each frame, one row that shifts it and a matrix that stretches it.
+    moves = moves.reshape((count, dim + 1, dim)) / math.sqrt(dim)
+    shift = xp.sum(origin.scale * moves[:, :1], axis=-1)
+    stretch = xp.tril(moves[:, 1:], k=-1) + identity(be, moves) * xp.exp(moves[:, 1:])
     frames = Frames(start.frames.centre + shift, stretch @ start.frames.whitener)
-    return Learned(frames, log_masses, xp.log(shares), parameters[size + count + 3 :])
+
+    log_masses = normalised(be, start.log_masses + _LOGIT_SCALE * mass_logits)
+    shares = xp.exp(normalised(be, start.log_shares + _LOGIT_SCALE * share_logits))
+    shares = be.asarray(_LEAST_SHARES, shares) + (1 - sum(_LEAST_SHARES)) * shares
+    return LearnedMixture(frames, log_masses, xp.log(shares), flow)
 
 
 @compiled
 def _with_neighbours(
-    backend: Backend, points: Array, worst_points: Array, origin: _Origin, noise: Noise
+    be: Backend, points: Array, worst_points: Array, origin: _Origin, noise: Noise
 ) -> Array:
-    xp = backend.xp
-    widths = xp.linalg.vector_norm(origin.colourer[-1], axis=-1)
-    widths = widths + 0.2 * xp.abs(worst_points - origin.law.point())
-    offsets = scatter(noise, widths, BATCH - _FRESH, decades=(-2.0, 0.0))
+    """A batch of `points` whose last rows are replaced by neighbours of `worst_points`."""
+    xp = be.xp
+    widths = xp.linalg.vector_norm(origin.scale[-1], axis=-1)
+    widths = widths + 0.2 * xp.abs(worst_points - origin.mixture.centre())
+    offsets = multiscale_offsets(noise, widths, BATCH - _FRESH, decades=(-2.0, 0.0))
     return xp.concat([points[:_FRESH], worst_points + offsets])
 
 
-class _Lesson(NamedTuple):
-    """A round's minibatches with their normalised log target, and what its pool revealed."""
-
-    points: Array
-    log_target: Array
-    worst_points: Array
-    cost: Array
-
-
 @compiled
-def _lesson(
-    backend: Backend,
+def _resample(
+    be: Backend,
     noise: Noise,
     index: Array,
-    pool: Trials,
+    batch: Trials,
     log_proposal: Array,
     samples: Array | None,
-) -> _Lesson:
-    xp, dim, covering = backend.xp, pool.points.shape[-1], index < _COVERING_ROUNDS
-    log_evidence = backend.logsumexp(pool.log_ratio(backend)[:_FRESH]) - math.log(_FRESH)
-    log_target = pool.log_target - log_evidence
-    ratios = log_ratio(backend, log_target, log_proposal)
-    # Covering fits a flattened target, to teach the flow the tails. Afterwards only the points
+) -> _RoundData:
+    """The data of round `index`. `batch` is from the broadened mixture, `log_proposal` is not."""
+    xp = be.xp
+    dim = batch.points.shape[-1]
+    covering = index < _COVERING_ROUNDS
+    log_evidence = be.logsumexp(batch.log_ratio(be)[:_FRESH]) - math.log(_FRESH)
+    log_target = batch.log_target - log_evidence
+    log_ratios = trials.log_ratio(be, log_target, log_proposal)
+
+    # Covering fits a tempered target, to teach the flow the tails. Afterwards only the points
     # with a high ratio matter, however rare they are.
-    flattened = log_ratio(backend, dim / (dim + 1) * log_target, pool.log_proposal)
-    flattened = xp.concat([flattened[:_FRESH], xp.full_like(flattened[_FRESH:], -xp.inf)])
-    log_weights = xp.where(covering, flattened, xp.where(ratios < 0, ratios, 0.0))
-    uniform = xp.reshape(noise.uniform[1, : _STEPS * _MINIBATCH], (_STEPS, _MINIBATCH))
-    rows = choose(backend, log_weights, uniform)
-    points = pool.points[rows]
+    tempered = trials.log_ratio(be, dim / (dim + 1) * log_target, batch.log_proposal)
+    tempered = xp.where(arange(be, BATCH, tempered) < _FRESH, tempered, -xp.inf)
+    log_weights = xp.where(covering, tempered, xp.where(log_ratios < 0, log_ratios, 0.0))
+
+    uniform = noise.tail[: _STEPS_PER_ROUND * _MINIBATCH].reshape((_STEPS_PER_ROUND, _MINIBATCH))
+    rows = choose(be, log_weights, uniform)
+    points = batch.points[rows]
     if samples is not None:
-        given = samples[choose(backend, xp.zeros_like(samples[:, 0]), uniform)]
-        points = xp.where(covering, given, points)
-    worst = choose(backend, _SHARPNESS / 2 * ratios, noise.uniform[2, _FRESH:])
-    return _Lesson(points, log_target[rows], pool.points[worst], xp.exp(xp.max(ratios)))
+        points = xp.where(covering, choose_rows(be, samples, uniform), points)
+    worst = choose(be, _SOFT_MAXIMUM_POWER / 2 * log_ratios, noise.component[_FRESH:])
+    return _RoundData(points, log_target[rows], batch.points[worst], xp.exp(xp.max(log_ratios)))
 
 
 @compiled
-def _round(
-    backend: Backend, origin: _Origin, trainee: _Trainee, index: Array, lesson: _Lesson
-) -> _Trainee:
-    def step(adam: _Adam, inputs: tuple[Array, ...]) -> tuple[_Adam, None]:
-        time, *minibatch = inputs
-        _, gradient = backend.value_and_grad(
-            lambda p: _loss(backend, _unpack(backend, origin, p), index, *minibatch),
-            adam.parameters,
-        )
-        return _descend(backend, adam, gradient, time), None
+def _descend(
+    be: Backend, origin: _Origin, state: _TrainingState, index: Array, data: _RoundData
+) -> _TrainingState:
+    """One step of Adam on each minibatch of round `index`."""
+    xp = be.xp
 
-    times = index * _STEPS + backend.asarray(backend.xp.arange(1, _STEPS + 1), lesson.points)
-    adam, _ = backend.scan(step, trainee.adam, (times, lesson.points, lesson.log_target))
-    history = backend.put(trainee.history, index[None], lesson.cost[None])
-    return _Trainee(adam, lesson.worst_points, history)
+    def step(state: _TrainingState, minibatch: tuple[Array, ...]) -> tuple[_TrainingState, None]:
+        rate, points, log_target = minibatch
+
+        def loss(parameters: Array) -> Array:
+            return _loss(be, _mixture_at(be, origin, parameters), index, points, log_target)
+
+        _, gradient = be.value_and_grad(loss, state.parameters)
+        gradient = xp.where(xp.isfinite(gradient), gradient, 0.0)
+        gradient = gradient / (1 + xp.linalg.vector_norm(gradient))
+        parameters, adam = be.flows.adam_step(state.parameters, state.adam, gradient, rate)
+        return state._replace(parameters=parameters, adam=adam), None
+
+    # The rate warms up over a round, and then falls to 0 as a cosine.
+    steps = be.asarray(arange(be, _STEPS_PER_ROUND, data.points) + 1, data.points)
+    time = index + steps / _STEPS_PER_ROUND
+    rates = _LEARNING_RATE * xp.tanh(time) * xp.cos(math.pi / 2 * time / ROUNDS) ** 2
+
+    state, _ = be.scan(step, state, (rates, data.points, data.log_target))
+    history = be.put(state.history, index[None], data.proposals_per_draw[None])
+    return state._replace(worst_points=data.worst_points, history=history)
 
 
-def _loss(backend: Backend, law: Learned, index: Array, points: Array, log_target: Array) -> Array:
-    """Minus the flow's own log-likelihood while covering, then a soft maximum of the log ratio."""
-    log_parts = law.log_parts(backend, points)
-    ratios = log_target - law.mix(backend, points, log_parts)
-    soft_bound = backend.logsumexp(_SHARPNESS * ratios) / _SHARPNESS
-    return backend.xp.where(index < _COVERING_ROUNDS, -backend.xp.mean(log_parts[0]), soft_bound)
-
-
-def _descend(backend: Backend, adam: _Adam, gradient: Array, time: Array) -> _Adam:
-    """Adam with a clipped gradient, at a rate that warms up and then falls to 0."""
-    xp = backend.xp
-    gradient = xp.where(xp.isfinite(gradient), gradient, 0.0)
-    gradient = gradient / (1 + xp.linalg.vector_norm(gradient))
-    momentum = 0.9 * adam.momentum + 0.1 * gradient
-    power = 0.99 * adam.power + 0.01 * gradient**2
-    rate = _RATE * xp.tanh(time / _STEPS) * xp.cos(time * (math.pi / 2 / ROUNDS / _STEPS)) ** 2
-    return _Adam(adam.parameters - rate * momentum / (xp.sqrt(power) + 1e-8), momentum, power)
+def _loss(
+    be: Backend, mixture: LearnedMixture, index: Array, points: Array, log_target: Array
+) -> Array:
+    log_components = mixture.log_components(be, points)
+    flow_log_likelihood = be.xp.mean(log_components[0])
+    log_ratios = log_target - mixture.mix(be, points, log_components)
+    soft_maximum = be.logsumexp(_SOFT_MAXIMUM_POWER * log_ratios) / _SOFT_MAXIMUM_POWER
+    return be.xp.where(index < _COVERING_ROUNDS, -flow_log_likelihood, soft_maximum)
