@@ -19,16 +19,19 @@ def header(*cells):
 
 
 def goals(modules, wanted):
+    """Print the `wanted` rows, or else all of them, each beside its peer and its goal."""
     header("row", "work", "host", "exactdraw", "peer", "result", "goal", "compilation")
-    for module in modules:
-        for row, run in module.ROWS.items():
-            if not wanted or row in wanted:
-                for r in run():
-                    outcome = r.outcome if r.met else f"**{r.outcome} (missed)**"
-                    line(row, r.work, r.host, r.ours, r.peer, outcome, r.goal, r.compilation)
+    rows = {row: run for module in modules for row, run in module.ROWS.items()}
+    for row, run in rows.items():
+        if wanted and row not in wanted:
+            continue
+        for work, host, ours, peer, outcome, goal, met, compilation in run():
+            outcome = outcome if met else f"**{outcome} (missed)**"
+            line(row, work, host, ours, peer, outcome, goal, compilation)
 
 
 def members(modules, wanted):
+    """Print the cost of the calls whose names hold a `wanted` word, or else of all."""
     header("call", "sizes", "NumPyro", "first call", "memory", "Pyro", "first call", "memory")
     for member in (member for module in modules for member in module.MEMBERS):
         if not wanted or any(word in member.name for word in wanted):
@@ -38,6 +41,7 @@ def members(modules, wanted):
 
 
 def timed(member, make_host):
+    """One host's cells: the time at each size, the extra time of a first call, and the memory."""
     calls = [member.prepare(make_host(member.dtype), size) for size in member.sizes]
     timings = [measure(call, budget=0.2) for call in calls]
     return (

@@ -30,25 +30,39 @@ def draw(host, shape, proposal, size, **options):
 
 
 def cost(work, host, draws, most=None, peer=""):
-    per_draw, violations = int(draws.num_proposals) / len(draws.samples), int(draws.num_violations)
-    outcome = f"{per_draw:.2f} per draw, {violations} violations"
-    met = most is None or per_draw <= most
-    goal = "" if most is None else f"at most {most:g}"
-    return Result(work, host.name, f"{len(draws.samples):,} draws", peer, outcome, goal, met)
+    """The result of a row whose goal, if it has one, is at `most` so many proposals per draw."""
+    per_draw = int(draws.num_proposals) / len(draws.samples)
+    return Result(
+        work,
+        host.name,
+        ours=f"{len(draws.samples):,} draws",
+        peer=peer,
+        outcome=f"{per_draw:.2f} per draw, {int(draws.num_violations)} violations",
+        goal="" if most is None else f"at most {most:g}",
+        met=most is None or per_draw <= most,
+    )
 
 
 def banana():
     for host in hosts():
-        first, second = (once(lambda: learn(host, shapes.banana).history) for _ in range(2))  # noqa: B023
-        draws = draw(host, shapes.banana, learn(host, shapes.banana), DRAWS)
+        train = functools.partial(learn, host, shapes.banana)
+        first_seconds = once(train)
+        seconds = once(train)
+
+        draws = draw(host, shapes.banana, train(), DRAWS)
         peer = "probjax, as published: 4.4 per draw, 8 violations in 5,000"
         result = cost("banana, learned proposal", host, draws, 1.6, peer)
         clean = int(draws.num_violations) == 0
         yield result._replace(goal="at most 1.6, and none", met=result.met and clean)
-        compilation = duration(first - second) if host.name == "numpyro" else ""
-        took = duration(second)
         yield Result(
-            "banana, training", host.name, took, "", took, "10 s", second < 10, compilation
+            "banana, training",
+            host.name,
+            ours=duration(seconds),
+            peer="",
+            outcome=duration(seconds),
+            goal="10 s",
+            met=seconds < 10,
+            compilation=duration(first_seconds - seconds) if host.name == "numpyro" else "",
         )
 
 
@@ -74,15 +88,20 @@ def nuts_rate(host):
             return kernel.sample(state, (), {}), state.z
 
         chain = jax.jit(lambda state: jax.lax.scan(step, state, length=50_000)[1])
-        seconds, samples = measure(lambda: chain(start)).seconds, chain(start)
+        seconds = measure(lambda: chain(start)).seconds
+        samples = chain(start)
     else:
         ticks = []
         mcmc = host.ppl.infer.MCMC(
-            host.NUTS(model, jit_compile=True), 300, 100, disable_progbar=True,
+            host.NUTS(model, jit_compile=True),
+            num_samples=300,
+            warmup_steps=100,
+            disable_progbar=True,
             hook_fn=lambda *_: ticks.append(time.perf_counter()),
-        )  # fmt: skip
+        )
         mcmc.run()
-        seconds, samples = ticks[-1] - ticks[-301], mcmc.get_samples()
+        seconds = ticks[-1] - ticks[-1 - mcmc.num_samples]
+        samples = mcmc.get_samples()
     return min(float(az.ess(host.numpy(x))) for x in samples.values()) / seconds
 
 
@@ -93,10 +112,14 @@ def beside_nuts():
         # A chain of NUTS now and then sticks in the banana's tails.
         peer = max(nuts_rate(host) for _ in range(3))
         yield Result(
-            "banana, effective draws per second after training", host.name, f"{ours:,.0f}",
-            f"NUTS, best of 3 chains, {peer:,.0f}", f"{ours / peer:,.0f}x", "10x",
-            ours >= 10 * peer,
-        )  # fmt: skip
+            "banana, effective draws per second after training",
+            host.name,
+            ours=f"{ours:,.0f}",
+            peer=f"NUTS, best of 3 chains, {peer:,.0f}",
+            outcome=f"{ours / peer:,.0f}x",
+            goal="10x",
+            met=ours >= 10 * peer,
+        )
 
 
 def dimensions():

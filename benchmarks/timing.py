@@ -1,11 +1,11 @@
 """How a call is timed, and the records that the benchmark modules return."""
 
 import ctypes
-import re
+import platform
 import statistics
+import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -38,11 +38,14 @@ class Member(NamedTuple):
 
 
 class Timing(NamedTuple):
+    """The usual time of a call, and what its first run took beyond that."""
+
     seconds: float
     first_call_extra: float
 
 
 def once(call):
+    """The seconds that one call takes, until its result is ready."""
     start = time.perf_counter()
     jax.block_until_ready(call())
     return time.perf_counter() - start
@@ -50,7 +53,8 @@ def once(call):
 
 def measure(call, budget=1.0):
     """The median time of the calls that fit in `budget` seconds (3 to 200), after a first one."""
-    first, times = once(call), []
+    first = once(call)
+    times = []
     while len(times) < 3 or (sum(times) < budget and len(times) < 200):
         times.append(once(call))
     seconds = statistics.median(times)
@@ -70,30 +74,51 @@ def drawing(host, fn, *arrays):
 
 
 def peak_megabytes(call):
-    """How far a call raises the resident memory of this process (Linux only)."""
+    """How far a call raises the resident memory of this process, read every millisecond."""
+    import psutil
 
-    def high_water():
-        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+    # glibc keeps freed pages, which the call would reuse and so seem to need none.
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+    process = psutil.Process()
+    before = peak = process.memory_info().rss
+    finished = threading.Event()
 
-    # Hand freed pages back, or the call would reuse them and seem to need none.
-    ctypes.CDLL("libc.so.6").malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")
-    before = high_water()
-    once(call)
-    return high_water() - before
+    def watch():
+        nonlocal peak
+        while not finished.wait(0.001):
+            peak = max(peak, process.memory_info().rss)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        result = jax.block_until_ready(call())
+    finally:
+        finished.set()
+        watcher.join()
+    # The result is still held here, so a call too short to be watched counts it too.
+    peak = max(peak, process.memory_info().rss)
+    del result
+    return (peak - before) / 2**20
 
 
 def duration(seconds):
+    """A time as text, to three digits."""
     unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
-    return f"{float(f'{seconds * scale:.3g}'):g} {unit}"
+    rounded = float(f"{seconds * scale:.3g}")
+    return f"{rounded:g} {unit}"
 
 
 def speedup(work, host, ours, peer_name, peer_seconds, goal):
     """The result of a row whose goal is to be `goal` times as fast as a peer."""
     ratio = peer_seconds / ours.seconds
-    peer = f"{peer_name}, {duration(peer_seconds)}"
-    compilation = duration(ours.first_call_extra) if host.name == "numpyro" else ""
     return Result(
-        work, host.name, duration(ours.seconds), peer, f"{ratio:.1f}x", f"{goal:g}x",
-        ratio >= goal, compilation,
-    )  # fmt: skip
+        work,
+        host.name,
+        ours=duration(ours.seconds),
+        peer=f"{peer_name}, {duration(peer_seconds)}",
+        outcome=f"{ratio:.1f}x",
+        goal=f"{goal:g}x",
+        met=ratio >= goal,
+        compilation=duration(ours.first_call_extra) if host.name == "numpyro" else "",
+    )

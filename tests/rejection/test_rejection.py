@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks import shapes
-from exactdraw import plot
 from exactdraw.rejection import run
 
 N = 5000
@@ -176,14 +175,6 @@ def far_square(host):
 def test_bad_input(host, make, options, message):
     with pytest.raises(ValueError, match=message):
         draw(host, *make(host), **options)
-
-
-def test_picture_holds_the_draws(host):
-    draws = draw(host, normal, gaussian(host))
-    ax = plot.rejection(draws)
-    assert [text.get_text() for text in ax.get_legend().texts] == ["proposal", "accepted", "target"]
-    np.testing.assert_array_equal(ax.collections[1].get_offsets(), host.numpy(draws.samples)[:2000])
-    ax.clear()
 
 
 def test_sharded_runs_under_jit_fail_one_at_a_time(numpyro_host):

@@ -1,10 +1,14 @@
 """The picture of an adaptive rejection run."""
 
+from collections.abc import Callable
+from typing import Any
+
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
 from exactdraw.envelope.results import Draws
+from exactdraw.plot._arrays import floats
 
 
 def envelope(draws: Draws, ax: Axes | None = None) -> Axes:
@@ -16,6 +20,9 @@ def envelope(draws: Draws, ax: Axes | None = None) -> Axes:
         draws: The result of one call of `ars`.
         ax: The axes to draw on, or None for those of a new figure.
 
+    Returns:
+        The axes.
+
     >>> import jax
     >>> from exactdraw import plot
     >>> from exactdraw_numpyro import ars
@@ -24,22 +31,18 @@ def envelope(draws: Draws, ax: Axes | None = None) -> Axes:
     """
     if not isinstance(draws, Draws) or draws.samples.ndim != 1:
         raise ValueError("draws must be the result of one call of ars, not of arms or of a vmap.")
-    bounds, numpy = draws.envelope, draws.envelope.backend.to_numpy
-    samples, points = numpy(draws.samples), numpy(bounds.points)
+    bounds = draws.envelope
+    samples = floats(draws.samples)
+    points = floats(bounds.points)
     if not (np.isfinite(samples).all() and np.isfinite(points).all()):
         raise ValueError("These draws are NaN. Call ars outside jit to see what is wrong.")
 
-    # The mass fixes the view, as an outer tangent point may lie very far away.
-    heights = numpy(bounds.squeeze(points))
-    heavy = points[heights > heights.max() - 10]
-    reach = 10 * (np.ptp(heavy) or np.ptp(points))
-    x = np.linspace(heavy[0] - reach, heavy[-1] + reach, 20_001)
-    density = np.exp(numpy(bounds.log_density(x)) - heights.max())
-    log_total = heights.max() + np.log(np.trapezoid(density, x))
-    low, high = x[density > density.max() / 2000][[0, -1]]
-    x = np.linspace(low - (high - low) / 20, high + (high - low) / 20, 1001)
+    heights = floats(bounds.squeeze(points))
+    low, high, log_total = _bulk(bounds.log_density, points, heights)
+    margin = (high - low) / 20
+    x = np.linspace(low - margin, high + margin, 1001)
     target, hull, squeeze = (
-        np.exp(numpy(curve(x)) - log_total)
+        np.exp(floats(curve(x)) - log_total)
         for curve in (bounds.log_density, bounds.upper, bounds.squeeze)
     )
 
@@ -54,3 +57,19 @@ def envelope(draws: Draws, ax: Axes | None = None) -> Axes:
     ax.set(xlim=(x[0], x[-1]), ylim=(0, 1.5 * target.max()), xlabel="x", ylabel="density")
     ax.legend(frameon=False)
     return ax
+
+
+def _bulk(
+    log_density: Callable[[Any], Any], points: np.ndarray, heights: np.ndarray
+) -> tuple[float, float, float]:
+    """The two ends of the target's visible mass, and the log of its integral.
+
+    The tangent `points` and their `heights` locate the mass, though an outer one may lie far off.
+    """
+    top = heights.max()
+    central = points[heights > top - 10]
+    reach = 10 * (np.ptp(central) or np.ptp(points))
+    x = np.linspace(central[0] - reach, central[-1] + reach, 20_001)
+    density = np.exp(floats(log_density(x)) - top)
+    visible = x[density > density.max() / 2000]
+    return visible[0], visible[-1], top + np.log(np.trapezoid(density, x))

@@ -6,6 +6,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
+from exactdraw.plot._arrays import floats
+
 
 def inclusion(distribution: Any, ax: Axes | None = None) -> Axes:
     """Plot each coin's inclusion probability beside its probability as an independent coin.
@@ -15,6 +17,9 @@ def inclusion(distribution: Any, ax: Axes | None = None) -> Axes:
     Args:
         distribution: A `TruncatedBernoulli` of either host, with a batch of one law at most.
         ax: The axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
 
     Example:
         >>> import exactdraw_numpyro as ed
@@ -31,8 +36,11 @@ def inclusion(distribution: Any, ax: Axes | None = None) -> Axes:
             f"distribution has batch shape {tuple(distribution.batch_shape)}, but only one law "
             "can be plotted. Build it from one row of the parameters."
         )
-    included, alone = (np.ravel(x.tolist()) for x in (distribution.mean, distribution.probs))
-    order, rank = np.argsort(-included, kind="stable"), np.arange(1, included.size + 1)
+    included = floats(distribution.mean).ravel()
+    independent = floats(distribution.probs).ravel()
+    order = np.argsort(-included, kind="stable")
+    rank = np.arange(1, included.size + 1)
+
     ax = plt.subplots()[1] if ax is None else ax
     ax.fill_between(
         np.repeat(rank, 2) + np.tile([-0.5, 0.5], rank.size),
@@ -41,8 +49,9 @@ def inclusion(distribution: Any, ax: Axes | None = None) -> Axes:
         linewidth=0,
         label="given the count",
     )
-    ax.plot(rank, alone[order], "k.", markersize=6 if rank.size < 100 else 2, label="independent")
-    ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    size = 6 if rank.size < 100 else 2
+    ax.plot(rank, independent[order], "k.", markersize=size, label="independent")
+    ax.locator_params(axis="x", integer=True)
     ax.set(xlabel="coin, by rank", ylabel="probability of being on", ylim=(0, 1.05))
     ax.legend()
     return ax
