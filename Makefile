@@ -5,6 +5,8 @@ SEEDS ?= 0:200
 GALLERY := rare_events capture_recapture case_control rasch survey variable_selection \
 	poisson_log_rate two_modes random_effects banana learn_subset
 
+SCRIPTS := partial_credit
+
 run_examples = for name in $(1); do for host in $(HOSTS); do \
 	$(BIN)/python -m examples.$$name --host $$host || exit 1; done; done
 
@@ -15,6 +17,8 @@ demo: .venv/installed
 
 gallery: .venv/installed
 	@$(call run_examples,$(GALLERY))
+	@mkdir -p output
+	@for name in $(SCRIPTS); do $(BIN)/python examples/$$name.py --figure output/$$name.png || exit 1; done
 
 test: .venv/installed
 	$(BIN)/python -m pytest -n 2 --dist worksteal

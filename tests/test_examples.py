@@ -22,5 +22,7 @@ def test_example(host, name, capsys):
 def test_make_and_the_gallery_page_have_every_example():
     listed = re.search(r"GALLERY := (.*?)\n\n", (ROOT / "Makefile").read_text(), re.S)[1]
     assert sorted(re.findall(r"\w+", listed)) == GALLERY
+    scripts = re.search(r"SCRIPTS := (.*)", (ROOT / "Makefile").read_text())[1].split()
     figures = re.findall(r"figures/(\w+)\.png", (ROOT / "docs/gallery.md").read_text())
-    assert sorted(figures) == GALLERY == sorted(p.stem for p in ROOT.glob("docs/figures/*"))
+    assert sorted(figures) == sorted(GALLERY + scripts)
+    assert sorted(figures) == sorted(p.stem for p in ROOT.glob("docs/figures/*"))

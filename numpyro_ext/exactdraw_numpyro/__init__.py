@@ -11,6 +11,7 @@ from exactdraw_numpyro import constraints
 from exactdraw_numpyro.distributions.log_concave import LogConcave
 from exactdraw_numpyro.distributions.poisson_binomial import PoissonBinomial
 from exactdraw_numpyro.distributions.truncated_bernoulli import NonZeroBernoulli, TruncatedBernoulli
+from exactdraw_numpyro.distributions.truncated_sum import TruncatedCount, TruncatedSum
 from exactdraw_numpyro.groups import pad_groups
 from exactdraw_numpyro.infer.gibbs import Gibbs
 from exactdraw_numpyro.infer.kernels import ARS, AutoGibbs, SubsetGibbs
@@ -30,6 +31,8 @@ __all__ = [
     "Rejection",
     "SubsetGibbs",
     "TruncatedBernoulli",
+    "TruncatedCount",
+    "TruncatedSum",
     "arms",
     "ars",
     "constraints",

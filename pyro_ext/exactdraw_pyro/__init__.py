@@ -9,6 +9,7 @@ from exactdraw_pyro import constraints
 from exactdraw_pyro.distributions.log_concave import LogConcave
 from exactdraw_pyro.distributions.poisson_binomial import PoissonBinomial
 from exactdraw_pyro.distributions.truncated_bernoulli import NonZeroBernoulli, TruncatedBernoulli
+from exactdraw_pyro.distributions.truncated_sum import TruncatedCount, TruncatedSum
 from exactdraw_pyro.groups import pad_groups
 from exactdraw_pyro.infer.gibbs import CustomGibbs, Gibbs
 from exactdraw_pyro.infer.kernels import ARS, AutoGibbs, SubsetGibbs
@@ -28,6 +29,8 @@ __all__ = [
     "Rejection",
     "SubsetGibbs",
     "TruncatedBernoulli",
+    "TruncatedCount",
+    "TruncatedSum",
     "arms",
     "ars",
     "constraints",
