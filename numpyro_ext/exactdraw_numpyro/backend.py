@@ -22,6 +22,7 @@ from exactdraw_numpyro.staging import stage
 
 # On rows this short, comparing all pairs fuses into one pass that beats a search or a scatter.
 _SHORT_ROW = 32
+_FEW_POSITIONS = 256
 _ROWS_PER_BLOCK = 16
 
 
@@ -169,6 +170,10 @@ class JaxBackend:
         return jnp.take(table, index, axis=-1, mode="clip")
 
     def positions(self, mask: Array, size: int) -> Array:
+        if size <= min(_FEW_POSITIONS, mask.shape[0]):
+            # Ties come in order. This is one call into XLA's library, with nothing to compile.
+            found, first = lax.top_k(mask.astype(jnp.float32), size)
+            return jnp.where(found > 0, first, mask.shape[0])
         index = jnp.arange(mask.shape[0], dtype=jnp.int32)
         rank = jnp.where(mask, jnp.cumsum(mask, dtype=jnp.int32) - 1, size)
         return self.scatter(jnp.full(size, mask.shape[0], jnp.int32), rank, index)

@@ -1,4 +1,4 @@
-"""Implicit gradients for draws from a log-concave target."""
+"""Implicit gradients for draws from a log-concave target (Figurnov, Mohamed and Mnih 2018)."""
 
 from functools import partial
 from typing import Any
@@ -10,8 +10,6 @@ from jax.custom_derivatives import SymbolicZero
 from exactdraw.envelope import batched, members
 from exactdraw.envelope.target import Target
 from exactdraw_numpyro.backend import JAX
-
-member_at = jax.jit(partial(batched.at, JAX), static_argnames=("member", "shape"))
 
 
 @jax.custom_jvp
@@ -30,6 +28,7 @@ def _reparametrize_jvp(primals: tuple[Target, Array], tangents: tuple[Any, Any])
 
     def follow(moving: dict[int, Array]) -> Array:
         moved = structure.unflatten([moving.get(i, leaf) for i, leaf in enumerate(leaves)])
-        return member_at(members.reparametrize, moved, draws, draws.shape)[0]
+        at = JAX.compile(batched.at)
+        return at(JAX, moved, draws, member=members.reparametrize, shape=draws.shape)[0]
 
     return jax.jvp(follow, ({i: leaves[i] for i in rates},), (rates,))

@@ -1,42 +1,95 @@
 """A user's log density of one point, as an elementwise function that is a pytree."""
 
 import math
+import pickle
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from exactdraw.envelope import target as targets
+from exactdraw.envelope import arguments
+from exactdraw.envelope.plain import PlainDensity
 from exactdraw.envelope.target import Target
 from exactdraw_numpyro.backend import JAX
-from exactdraw_numpyro.staging import Staged, stage
+from exactdraw_numpyro.callback import CallbackDensity
+from exactdraw_numpyro.staging import Staged, keyed_on_slopes, stage
+
+_LEFT_JAX = (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError)
+
+
+@dataclass(frozen=True)
+class _Source:
+    """What a density was traced from. A jaxpr cannot be pickled, so it is traced again."""
+
+    log_density: Callable[..., Array] | None = field(compare=False)
+    dtypes: tuple[Any, ...]
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class LogDensity:
-    """An elementwise function of x and the parameters."""
+class TracedDensity:
+    """The core's `LogDensity` for a function that JAX can trace."""
 
-    at_point: Staged
+    value: Staged
+    derivative: Staged | None
+    """The user's, if any."""
+    source: _Source = field(metadata={"static": True})
     stacked: bool = field(default=False, metadata={"static": True})
     """Whether the last parameter picks among constants that have an extra leading axis."""
 
     def __call__(self, x: Array, *params: Array) -> Array:
         return jnp.vectorize(self._at_point)(x, *params)
 
+    def differentiate(
+        self, x: Array, *params: Array, step: Array | None = None
+    ) -> tuple[Array, Array]:
+        step = jnp.ones_like(x) if step is None else step
+        if self.derivative is None:
+            return jax.jvp(lambda x: self(x, *params), (x,), (step,))
+        return self(x), jnp.vectorize(self.derivative.__call__)(x) * step
+
     def _at_point(self, *args: Array) -> Array:
         if not self.stacked:
-            return self.at_point(*args)
-        return jax.tree.map(lambda constant: constant[args[-1]], self.at_point)(*args[:-1])
+            return self.value(*args)
+        *own_args, index = args
+        return jax.tree.map(lambda constant: constant[index], self.value)(*own_args)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "TracedDensity":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.source.log_density is None or self.derivative is not None:
+            raise pickle.PicklingError(
+                "A log density cannot be pickled with derivative=, or if it closed over traced "
+                "values. Pass those as params of LogConcave."
+            )
+        return _retrace, (self.source, self.value.constants, self.stacked)
 
 
-def make_target(log_density: Any, params: Sequence[Any], low: Any, high: Any) -> Target:
-    target = targets.make(JAX, log_density, params, low, high)
-    dtypes = [x.dtype for x in (target.low, *target.params)]
-    return target._replace(log_density=_trace(log_density, dtypes))
+def make_target(
+    log_density: Any, params: Sequence[Any], low: Any, high: Any, derivative: Any = None
+) -> Target:
+    """Check a user's arguments, and trace the functions among them."""
+    target = arguments.make_target(JAX, log_density, params, low, high)
+    arguments.check_bounds(JAX, low, high)
+    dtypes = tuple(x.dtype for x in (target.low, *target.params))
+    density: Any
+    if derivative is None:
+        try:
+            density = _trace(log_density, None, dtypes)
+        except _LEFT_JAX as error:
+            raise arguments.ForeignFunctionError("JAX") from error
+    else:
+        arguments.check_function("derivative", derivative)
+        try:
+            density = _trace(log_density, derivative, dtypes)
+        except TypeError:
+            density = CallbackDensity(PlainDensity(log_density, derivative))
+    return Target(density, target.params, _if_known(low, target.low), _if_known(high, target.high))
 
 
 def unstack(target: Target, ndim: int) -> Target:
@@ -44,19 +97,48 @@ def unstack(target: Target, ndim: int) -> Target:
     leading = target.low.shape[: target.low.ndim - ndim]
     if not leading:
         return target
-    density: Any = target.log_density
     size = math.prod(leading)
-    at_point = jax.tree.map(lambda x: x.reshape(size, *x.shape[len(leading) :]), density.at_point)
+    density = jax.tree.map(lambda x: x.reshape(size, *x.shape[len(leading) :]), target.log_density)
     index = jnp.broadcast_to(jnp.arange(size).reshape(leading + (1,) * ndim), target.low.shape)
-    stacked = LogDensity(at_point, stacked=True)
-    return target._replace(log_density=stacked, params=(*target.params, index))
+    return Target(replace(density, stacked=True), (*target.params, index), target.low, target.high)
 
 
-def _trace(log_density: Callable[..., Array], dtypes: list[Any]) -> LogDensity:
-    def at_point(x: Array, *params: Array) -> Array:
-        value = jnp.asarray(log_density(x, *params), x.dtype)
-        if value.size != 1:
-            raise targets.not_elementwise(value.shape)
-        return value.reshape(())
+def _if_known(given: Any, converted: Array) -> Array:
+    """A bound, kept concrete under `jit`: NumPyro checks NumPy data against it in NumPy."""
+    known = arguments.known(JAX, given)
+    if known is None or JAX.is_concrete(converted):
+        return converted
+    return np.broadcast_to(known.astype(converted.dtype), converted.shape)
 
-    return LogDensity(stage(at_point, *(jax.ShapeDtypeStruct((), dtype) for dtype in dtypes)))
+
+def _trace(
+    log_density: Callable[..., Array],
+    derivative: Callable[..., Array] | None,
+    dtypes: tuple[Any, ...],
+) -> TracedDensity:
+    examples = [jax.ShapeDtypeStruct((), dtype) for dtype in dtypes]
+
+    def at_point(fn: Callable[..., Array]) -> Staged:
+        return stage(lambda x, *params: _one_number(fn(x, *params), x), *examples)
+
+    value = at_point(log_density)
+    # Holding on to a function that closes over a tracer would leak the tracer.
+    is_closed = all(map(JAX.is_concrete, value.constants))
+    source = _Source(log_density if is_closed else None, dtypes)
+    if derivative is None:
+        return TracedDensity(keyed_on_slopes(value, *examples), None, source)
+    return TracedDensity(value, at_point(derivative), source)
+
+
+def _one_number(value: Any, like: Array) -> Array:
+    value = jnp.asarray(value, like.dtype)
+    if value.size != 1:
+        raise arguments.not_one_number(value.shape)
+    return value.reshape(())
+
+
+def _retrace(source: _Source, constants: list[Array], stacked: bool) -> TracedDensity:
+    """A pickled density, with the data that it had when it was first traced."""
+    assert source.log_density is not None
+    density = _trace(source.log_density, None, source.dtypes)
+    return replace(density, value=replace(density.value, constants=constants), stacked=stacked)

@@ -5,8 +5,8 @@ it closes over, and go stale when its data changes. So it is traced on every cal
 are the key, and every number and array that they use is a leaf.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -14,34 +14,44 @@ import numpy as np
 from jax import Array
 from jax.extend import core
 
+# These operations hold their rules for derivatives as functions that are new in every trace.
+_CUSTOM_RULES = ("custom_jvp_call", "custom_vjp_call")
+
 
 @dataclass(frozen=True)
 class _Program:
     jaxpr: Any = field(compare=False, repr=False)
-    key: tuple[Any, ...] = field(repr=False)
+    text: str = field(repr=False)
+    unprinted: tuple[Hashable, ...] = field(repr=False)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Staged:
+    """A traced function. It takes arguments with the shapes and dtypes that it was traced for."""
+
     constants: list[Array]
     program: _Program = field(metadata={"static": True})
 
     def __call__(self, *args: Any) -> Array:
+        """The first array that the function returns."""
         return self.outputs(*args)[0]
 
     def outputs(self, *args: Any) -> list[Array]:
+        """All the arrays that the function returns."""
         run = core.jaxpr_as_fun(core.ClosedJaxpr(self.program.jaxpr, []))
         return run(*self.constants, *jax.tree.leaves(args))
 
 
-def stage(fn: Callable[..., Array], *examples: Any) -> Staged:
+def stage(fn: Callable[..., Any], *examples: Any) -> Staged:
     """`fn`, for arguments with the shapes and dtypes of `examples`."""
     # The lambda is new, so JAX cannot answer with the data that `fn` saw last time.
     closed = jax.make_jaxpr(lambda *args: fn(*args))(*examples)
-    variables, constants = list(closed.jaxpr.constvars), list(closed.consts)
+    variables = list(closed.jaxpr.constvars)
+    constants = list(closed.consts)
 
     def lift(atom: Any) -> Any:
+        """A variable in place of a literal number."""
         if not isinstance(atom, core.Literal):
             return atom
         variables.append(core.Var(atom.aval))
@@ -50,14 +60,60 @@ def stage(fn: Callable[..., Array], *examples: Any) -> Staged:
 
     eqns = [eqn.replace(invars=[lift(atom) for atom in eqn.invars]) for eqn in closed.jaxpr.eqns]
     jaxpr = closed.jaxpr.replace(constvars=[], invars=[*variables, *closed.jaxpr.invars], eqns=eqns)
-    return Staged(constants, _Program(jaxpr, (str(jaxpr), *_unprinted(jaxpr))))
+    return Staged(constants, _Program(jaxpr, str(jaxpr), tuple(_unprinted(jaxpr))))
 
 
-def _unprinted(jaxpr: Any) -> Iterator[Any]:
-    """What the text of a jaxpr rounds or omits: the numbers and arrays of jitted helpers."""
-    for eqn in jaxpr.eqns:
-        yield from (np.asarray(x.val).tobytes() for x in eqn.invars if isinstance(x, core.Literal))
-        yield from map(id, getattr(eqn.params.get("jaxpr"), "consts", ()))
-        for inner in jax.tree.leaves(eqn.params):
-            if isinstance(inner, core.Jaxpr | core.ClosedJaxpr):
-                yield from _unprinted(inner)
+def keyed_on_slopes(staged: Staged, *examples: Any) -> Staged:
+    """`staged`, told apart from functions that differ from it only in a `custom_jvp` rule."""
+    if "custom_jvp_call" not in staged.program.text:
+        return staged
+
+    def slope(staged: Staged, x: Array, *rest: Array) -> Array:
+        return jax.jvp(lambda x: staged(x, *rest), (x,), (x,))[1]
+
+    closed = jax.make_jaxpr(slope)(staged, *examples)
+    unprinted = (*staged.program.unprinted, str(closed), *_unprinted(closed))
+    return replace(staged, program=replace(staged.program, unprinted=unprinted))
+
+
+def _unprinted(part: Any) -> Iterator[Hashable]:
+    """What the text of a jaxpr rounds or omits: numbers, arrays and the functions it calls back."""
+    if isinstance(part, core.ClosedJaxpr):
+        yield from map(_Identity, part.consts)
+        yield from _unprinted(part.jaxpr)
+    elif isinstance(part, core.Jaxpr):
+        for eqn in part.eqns:
+            yield from _literals(eqn.invars)
+            for param in jax.tree.leaves(eqn.params):
+                if not (callable(param) and eqn.primitive.name in _CUSTOM_RULES):
+                    yield from _unprinted(param)
+        yield from _literals(part.outvars)
+    elif isinstance(part, np.ndarray):
+        yield part.tobytes()
+    elif callable(part):
+        yield _hashable(part)
+
+
+def _literals(atoms: list[Any]) -> Iterator[bytes]:
+    return (np.asarray(atom.val).tobytes() for atom in atoms if isinstance(atom, core.Literal))
+
+
+def _hashable(x: Any) -> Hashable:
+    try:
+        hash(x)
+    except TypeError:
+        return _Identity(x)
+    return x
+
+
+class _Identity:
+    """Equal only for the very same object, which it keeps alive so that its `id` is not reused."""
+
+    def __init__(self, x: Any) -> None:
+        self._x = x
+
+    def __hash__(self) -> int:
+        return id(self._x)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self._x is other._x

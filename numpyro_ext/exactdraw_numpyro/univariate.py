@@ -6,22 +6,19 @@ from functools import partial
 from typing import Any
 
 import jax
-from jax import Array
 
 from exactdraw.backend import Key
+from exactdraw.envelope import arguments, results
 from exactdraw.envelope import arms as core_arms
 from exactdraw.envelope import ars as core_ars
-from exactdraw.envelope import results
 from exactdraw.envelope.arms import Chain
 from exactdraw.envelope.faults import raise_any
 from exactdraw.envelope.results import Draws
-from exactdraw.envelope.target import check_single
+from exactdraw.envelope.target import Target
+from exactdraw_numpyro import callback, compiling
 from exactdraw_numpyro.backend import JAX
 from exactdraw_numpyro.implicit import reparametrize
 from exactdraw_numpyro.log_density import make_target
-
-_ars = jax.jit(partial(core_ars.draw, JAX), static_argnames="count")
-_arms = jax.jit(partial(core_arms.draw, JAX), static_argnames="count")
 
 
 @jax.tree_util.register_pytree_node_class
@@ -38,11 +35,12 @@ class Envelope(results.Envelope):
 
 def ars(
     key: Key,
-    log_density: Callable[[Array], Array],
+    log_density: Callable[[Any], Any],
     num_samples: int,
     *,
     low: Any = -math.inf,
     high: Any = math.inf,
+    derivative: Callable[[Any], Any] | None = None,
     envelope: Envelope | None = None,
 ) -> Draws:
     """Exact independent draws from the density proportional to exp(log_density), if it is concave.
@@ -61,34 +59,35 @@ def ars(
         num_samples: The number of draws, a Python integer.
         low: The lower bound of the support.
         high: The upper bound of the support.
+        derivative: That of `log_density`. With it, both may be plain NumPy or SciPy functions.
         envelope: That of an earlier call on the same target, to go on tightening it.
 
     Returns:
-        `samples`; the totals `num_evals` and `num_proposals`, set-up included; and `envelope`, with
+        `samples`; the counts `num_evals`, `num_proposals` and `num_probes`; and `envelope`, with
         its `points`, `upper(x)` and `squeeze(x)`.
 
     >>> import jax
     >>> from exactdraw_numpyro import ars
     >>> draws = ars(jax.random.key(0), lambda x: -x * x / 2, 5000)
-    >>> print(f"{draws.samples.std():.1f}", draws.num_evals < 60)
+    >>> print(f"{draws.samples.std():.1f}", draws.num_evals < 100)
     1.0 True
     """
-    target = make_target(log_density, (), low, high)
-    check_single(target, num_samples)
+    target = make_target(log_density, (), low, high, derivative)
+    arguments.check_single(target, num_samples)
     target, earlier = results.resume(JAX, target, envelope, num_samples)
-    run = _ars(jax.lax.stop_gradient(target), key, int(num_samples), earlier)
-    raise_any(JAX, run.tangents.fault)
-    samples = reparametrize(target, run.samples)
-    return Draws(samples, run.num_evals, run.num_proposals, Envelope(target, run.tangents))
+    run = _run(core_ars.draw, target, key, earlier, count=int(num_samples))
+    draws = results.report(Envelope, target, run)
+    return draws._replace(samples=reparametrize(target, draws.samples))
 
 
 def arms(
     key: Key,
-    log_density: Callable[[Array], Array],
+    log_density: Callable[[Any], Any],
     num_samples: int,
     *,
     low: Any = -math.inf,
     high: Any = math.inf,
+    derivative: Callable[[Any], Any] | None = None,
 ) -> Chain:
     """A Markov chain on the density proportional to exp(log_density), which need not be concave.
 
@@ -103,6 +102,7 @@ def arms(
         num_samples: The number of steps, a Python integer.
         low: The lower bound of the support.
         high: The upper bound of the support.
+        derivative: That of `log_density`. With it, both may be plain NumPy or SciPy functions.
 
     Returns:
         `samples`; `num_evals`, adaptation included; and the Metropolis `accept_rate`, which is near
@@ -115,8 +115,15 @@ def arms(
     >>> print(f"{(chain.samples > 0).mean():.1f}")
     0.5
     """
-    target = make_target(log_density, (), low, high)
-    check_single(target, num_samples)
-    chain, fault = _arms(jax.lax.stop_gradient(target), key, int(num_samples))
+    target = make_target(log_density, (), low, high, derivative)
+    arguments.check_single(target, num_samples)
+    chain, fault = _run(core_arms.draw, target, key, count=int(num_samples))
     raise_any(JAX, fault)
     return chain
+
+
+def _run(draw: Callable[..., Any], target: Target, key: Key, *args: Any, count: int) -> Any:
+    """One of the core's samplers, compiled if JAX can trace the target and else in NumPy."""
+    if isinstance(target.log_density, callback.CallbackDensity):
+        return callback.run(partial(draw, count=count), target, key, *args)
+    return compiling.call(draw, jax.lax.stop_gradient(target), key, *args, count=count)

@@ -15,7 +15,8 @@ from torch.nn.functional import embedding
 
 from exactdraw.backend import ChunkSizes, Flows, Key, Shape, State
 from exactdraw.envelope.target import Target
-from exactdraw_pyro.private import is_recording, is_transformed, tree_map, tree_map_only
+from exactdraw_pyro import in_numpy
+from exactdraw_pyro.private import is_recording, is_transformed, tree_map
 from exactdraw_pyro.validation import within_supports
 
 # From this many coins on, a detour through NumPy pays.
@@ -240,24 +241,7 @@ class TorchBackend:
     # Envelopes
 
     def without_gradients(self, fn: Callable[..., Any], target: Target, *args: Any) -> Any:
-        if not all(map(self.is_concrete, (target.low, target.high, *target.params))):
-            raise RuntimeError(
-                "LogConcave, ars and arms take as many steps as their target needs, which torch "
-                "cannot trace or vmap. Use jit_compile=False, and batch through params."
-            )
-        device = target.low.device
-
-        def log_density(x: Tensor, *params: Tensor) -> Tensor:
-            with torch.set_grad_enabled(torch.is_tensor(x) and x.requires_grad):
-                value: Tensor = target.log_density(
-                    *(_tensor(part).to(device) for part in (x, *params))
-                )
-            return value.cpu() if torch.is_tensor(x) else self.to_numpy(value)
-
-        fixed = target.map(self.to_numpy)._replace(log_density=log_density)
-        with np.errstate(all="ignore"):
-            result = fn(NUMPY, fixed, *tree_map_only(torch.Tensor, self.to_numpy, args))
-        return tree_map_only((np.ndarray, np.generic), lambda x: _tensor(x).to(device), result)
+        return in_numpy.run(fn, target, *args)
 
     def take(self, table: Tensor, index: Tensor) -> Tensor:
         return table[..., index]
@@ -298,57 +282,4 @@ class TorchBackend:
         return cast(Flows, import_module("exactdraw_pyro.flows"))
 
 
-class NumPyBackend(TorchBackend):
-    """Random numbers and derivatives still come from torch."""
-
-    xp = np
-    stop_gradient = staticmethod(np.asarray)
-
-    def without_gradients(self, fn: Callable[..., Any], target: Target, *args: Any) -> Any:
-        return fn(self, target, *args)
-
-    def asarray(self, x: Any, like: Tensor | None = None, dtype: Any = None) -> Tensor:
-        return np.asarray(x, dtype or getattr(like, "dtype", None))
-
-    def bits(self, key: Key, shape: Shape, like: Tensor) -> Tensor:
-        return TORCH.bits(key, shape, _tensor(like)).numpy()
-
-    def uniform(self, key: Key, shape: Shape, like: Tensor) -> Tensor:
-        return TORCH.uniform(key, shape, _tensor(like)).numpy()
-
-    def value_and_slope(self, fn: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
-        x = _tensor(x)
-        value, slope = map(TORCH.to_numpy, TORCH.value_and_grad(fn, x))
-        # Forward mode is slower, but is safe from a NaN in a branch that `where` skips.
-        if torch.is_inference_mode_enabled() or (np.isnan(slope) & np.isfinite(value)).any():
-            with torch.inference_mode(False), torch.no_grad():
-                slope = TORCH.to_numpy(torch.func.jvp(fn, (x.clone(),), (torch.ones_like(x),))[1])
-        return value, slope
-
-    def searchsorted(self, edges: Tensor, values: Tensor) -> Tensor:
-        return TORCH.searchsorted(_tensor(edges), _tensor(values)).numpy()
-
-    def take(self, table: Tensor, index: Tensor) -> Tensor:
-        return table.take(index, axis=-1)
-
-    def gather(self, x: Tensor, index: Tensor, axis: int = -1) -> Tensor:
-        return np.take_along_axis(x, index, axis)
-
-    def sigmoid(self, x: Tensor) -> Tensor:
-        return 1 / (1 + np.exp(-x))
-
-    def logsumexp(self, x: Tensor, axis: int = -1) -> Tensor:
-        top = x.max(axis)
-        return top + np.log(np.exp(x - np.expand_dims(top, axis)).sum(axis))
-
-
-def _tensor(x: Tensor) -> Tensor:
-    """`x` as a tensor, in the same memory where torch can take that."""
-    if torch.is_tensor(x):
-        return x
-    shareable = isinstance(x, np.ndarray) and x.flags.writeable
-    return torch.from_numpy(x if shareable else np.array(x))
-
-
 TORCH = TorchBackend()
-NUMPY = NumPyBackend()

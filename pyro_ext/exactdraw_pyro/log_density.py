@@ -1,43 +1,132 @@
-"""A user's log density as a function that gives one value for each element of x."""
+"""A user's log density of one point, as a function that gives one value for each element of x."""
 
+import inspect
 from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from types import CellType, FunctionType
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor as Array
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
-from exactdraw.envelope import target as targets
+from exactdraw.envelope import arguments
+from exactdraw.envelope.plain import PlainDensity
 from exactdraw.envelope.target import Target
 from exactdraw_pyro.backend import TORCH
+from exactdraw_pyro.private import ALL_VALID
+from exactdraw_pyro.validation import within_supports
+
+# An array of this shape has no elements, and broadcasts with no data.
+_EMPTY = (0,) * 5
 
 
-class LogDensity:
-    """A function that is constant, or that sums over data, is mapped over single points."""
+class TorchDensity:
+    """A function of one number, applied to tensors in the fastest way that gives its own values.
 
-    def __init__(self, fn: Callable[..., Any]) -> None:
+    It is called directly if it is elementwise. One that sums over data is mapped by `torch.vmap`,
+    and one that branches in Python is called point by point.
+    """
+
+    def __init__(self, fn: Callable[..., Any], inputs: Sequence[Tensor]) -> None:
         self._fn = fn
-        self._elementwise: bool | None = None
+        self._empty_inputs = [x.detach().new_empty(_EMPTY) for x in inputs]
 
-    def __call__(self, x: Array, *params: Array) -> Array:
-        if self._elementwise is None:
-            self._elementwise = self._probe(x, *params)
-        if self._elementwise:
-            return self._fn(x, *params).to(x.dtype).expand(x.shape)
-        inputs = (part.reshape(-1) for part in torch.broadcast_tensors(x, *params))
-        return torch.vmap(self._at_point)(*inputs).reshape(x.shape)
+    def __call__(self, x: Tensor, *params: Tensor) -> Tensor:
+        if self._probe.is_elementwise and not self._probe.calls_log_prob:
+            return self._directly((x, *params))
+        apply = self._directly if self._probe.is_elementwise else self._by_points
+        return within_supports(apply, (x, *params))
 
-    def _probe(self, *inputs: Array) -> bool:
-        """Whether one point keeps its shape, as no sum and no broadcast with data would."""
-        with torch.no_grad():
-            value = self._fn(*(part.reshape(-1)[:1, None] for part in inputs))
-        return torch.is_tensor(value) and value.shape == (1, 1)
+    @cached_property
+    def _probe(self) -> "_Probe":
+        probe = _Probe()
+        try:
+            with torch.no_grad(), probe:
+                value = self._fn(*self._empty_inputs)
+            probe.is_elementwise &= torch.is_tensor(value) and value.shape == _EMPTY
+        except Exception:  # Any error that matters comes again at a real point.
+            probe.is_elementwise = False
+        return probe
 
-    def _at_point(self, x: Array, *params: Array) -> Array:
+    def _directly(self, inputs: Sequence[Tensor]) -> Tensor:
+        x = inputs[0]
+        return self._fn(*inputs).to(x.dtype).expand(x.shape)
+
+    def _by_points(self, inputs: Sequence[Tensor]) -> Tensor:
+        columns = [x.reshape(-1) for x in torch.broadcast_tensors(*inputs)]
+        try:
+            values = torch.vmap(self._at_point)(*columns)
+        except (RuntimeError, TypeError):
+            values = self._one_by_one(columns)
+        return values.reshape(inputs[0].shape)
+
+    def _one_by_one(self, columns: Sequence[Tensor]) -> Tensor:
+        try:
+            with _StayInTorch():
+                return torch.stack([self._at_point(*row) for row in zip(*columns, strict=True)])
+        except TypeError as error:
+            if "numpy" in str(error):
+                raise arguments.ForeignFunctionError("torch") from error
+            raise
+
+    def _at_point(self, x: Tensor, *params: Tensor) -> Tensor:
         value = TORCH.asarray(self._fn(x, *params), x)
         if value.numel() != 1:
-            raise targets.not_elementwise(value.shape)
+            raise arguments.not_one_number(value.shape)
         return value.reshape(())
+
+
+class _Probe(TorchFunctionMode):
+    """Watches a function of empty tensors. An operation that loses an empty axis mixes points."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_elementwise = True
+        self.calls_log_prob = False
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
+        if func in _CONVERSIONS:
+            self.is_elementwise &= not _empty_axes(args)
+        elif getattr(func, "__name__", None) in _MIXING:
+            self.is_elementwise = False
+        elif func not in _KEEPING_POINTS_APART and (kept := _empty_axes(result)) is not None:
+            self.is_elementwise &= kept >= (_empty_axes([*args, *kwargs.values()]) or 0)
+        caller: Any = inspect.currentframe()
+        self.calls_log_prob |= caller.f_back.f_code.co_name == "log_prob"
+        return result
+
+
+class _StayInTorch(TorchFunctionMode):
+    """Refuses to hand a tensor to NumPy or to `math`, where its derivative would be lost."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if func in _CONVERSIONS:
+            raise arguments.ForeignFunctionError("torch")
+        return func(*args, **(kwargs or {}))
+
+
+_CONVERSIONS = {Tensor.__array__, Tensor.__float__, Tensor.item, Tensor.numpy, Tensor.tolist}
+# These can mix points and still keep their axes.
+_MIXING = {"__matmul__", "matmul", "einsum", "cumsum", "softmax", "log_softmax", "sort", "flip"}
+# A mask picks points out and puts them back, and a check of validity changes no value.
+_KEEPING_POINTS_APART = {Tensor.__getitem__, ALL_VALID}
+
+
+def _empty_axes(x: Any) -> int | None:
+    """The most axes of length 0 in a tensor or in a list of them, or None if there is no tensor."""
+    if isinstance(x, Tensor):
+        return x.shape.count(0)
+    if not isinstance(x, list | tuple):
+        return None
+    return max((n for n in map(_empty_axes, x) if n is not None), default=None)
 
 
 def as_it_is_now(fn: Any) -> Any:
@@ -53,6 +142,26 @@ def as_it_is_now(fn: Any) -> Any:
     return bound
 
 
-def make_target(log_density: Any, params: Sequence[Any], low: Any, high: Any) -> Target:
-    target = targets.make(TORCH, log_density, params, low, high)
-    return target._replace(log_density=LogDensity(log_density))
+def make_target(
+    log_density: Any, params: Sequence[Any], low: Any, high: Any, derivative: Any = None
+) -> Target:
+    """Convert a user's arguments, and wrap the functions among them."""
+    target = arguments.make_target(TORCH, log_density, params, low, high)
+    density: Any
+    if derivative is None:
+        density = TorchDensity(log_density, (target.low, *target.params))
+    else:
+        arguments.check_function("derivative", derivative)
+        functions = (partial(_on_numpy, fn, target.low) for fn in (log_density, derivative))
+        density = PlainDensity(*functions)
+    return target._replace(log_density=density)
+
+
+def _on_numpy(fn: Callable[[Any], Any], like: Tensor, x: Any) -> Any:
+    """`fn` at a NumPy number or array, whether it is written in NumPy or in torch."""
+    with torch.no_grad():
+        try:
+            value = fn(x)
+        except (AttributeError, TypeError, ValueError):
+            value = within_supports(fn, TORCH.asarray(np.array(x), like))
+    return TORCH.to_numpy(value) if torch.is_tensor(value) else value

@@ -57,6 +57,11 @@ def unvalidated() -> AbstractContextManager[Any]:
     return _Unvalidated()
 
 
+def is_unvalidated() -> bool:
+    """Whether this thread is inside `unvalidated` or `within_supports`."""
+    return bool(private.ALL_VALID(torch.zeros((), dtype=torch.bool)))
+
+
 def within_supports(fn: Callable[[Any], Tensor], x: Any) -> Tensor:
     """`fn(x)`, unvalidated, and with a `log_prob` of -inf outside each distribution's support."""
     with _WithinSupports() as mode:

@@ -210,7 +210,7 @@ class Backend(Protocol):
     def reserve(self, array: Array, size: int) -> Array:
         """`array`, ready to grow to `size` rows in a loop. A host may repeat its last row."""
 
-    def map_rows(self, fn: Callable[..., Array], count: Array, *arrays: Array) -> Array:
+    def map_rows(self, fn: Callable[..., Array], count: Array | int, *arrays: Array) -> Array:
         """`fn(*arrays)`, for a function of each row alone that is 0 past the first `count` rows."""
 
     # Compilation and flows

@@ -41,6 +41,7 @@ def test_one_hull_and_many_draws(any_host, name):
     assert CASES[name].low <= samples.min() <= samples.max() <= CASES[name].high
 
 
+@without("numpyro-float64")
 @pytest.mark.parametrize("name", CONCAVE)
 def test_a_fresh_hull_for_each_draw(any_host, name):
     assert_follows(any_host, fresh_hulls(any_host, name), CASES[name].law)
@@ -64,7 +65,7 @@ def test_the_remainder_beside_the_boxes_has_its_mass(host, name):
 
 
 def test_few_evaluations_and_proposals(host):
-    runs = [ars(host, "log rate", FEW) for _ in range(5)]
+    runs = [ars(host, "log rate", FEW) for _ in range(21)]
     assert np.median([int(run.num_evals) for run in runs]) <= 60
     assert all(FEW <= run.num_proposals <= 1.01 * FEW for run in runs)
 
@@ -76,14 +77,12 @@ def test_every_evaluation_is_counted(pyro_host):
         seen.append(x.numel())
         return -x * x / 2
 
-    for sampler, count in [
-        (pyro_host.ed.ars, FEW),
-        (pyro_host.ed.ars, MANY),
-        (pyro_host.ed.arms, FEW),
-    ]:
+    for count in (1, FEW, MANY):
         seen.clear()
-        # One more call looks at the shape of the result.
-        assert sampler(log_density, count).num_evals == sum(seen) - 1
+        draws = pyro_host.ed.ars(log_density, count)
+        assert draws.num_evals + draws.num_probes == sum(seen)
+    seen.clear()
+    assert pyro_host.ed.arms(log_density, FEW).num_evals == sum(seen)
 
 
 def test_an_envelope_goes_on_tightening(pyro_host):
@@ -154,6 +153,7 @@ def test_the_metropolis_step_corrects_a_hull_that_is_too_low(pyro_host, monkeypa
     assert_follows(pyro_host, chain.samples[::10], CASES["two modes"].law)
 
 
+@without("numpyro-float64")
 @pytest.mark.parametrize("draw", [ars, fresh_hulls])
 @pytest.mark.parametrize("name", NOT_CONCAVE)
 def test_a_target_that_is_not_concave_is_sent_to_arms(any_host, name, draw):

@@ -1,29 +1,19 @@
 """`LogConcave` inside models, under the hosts' transformations, and with bad input."""
 
-import pickle
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
+from exactdraw_pyro.validation import unvalidated
 from tests.envelope.targets import assert_follows
 
 
 def tilted(x, mu):
     """N(mu, 1), with a normaliser that depends on mu."""
     return mu * x - x * x / 2
-
-
-def test_nuts_leaves_the_prior_of_a_parameter_alone(host):
-    def model():
-        mu = host.sample("mu", host.dist.Normal(0.5, 1.0))
-        host.sample("x", host.ed.LogConcave(tilted, mu))
-
-    count = 4000 if host.name == "numpyro" else 150
-    kernel = host.NUTS(model, max_tree_depth=3)
-    mu = host.numpy(host.mcmc(kernel, warmup=count // 4, samples=count).get_samples()["mu"])
-    assert abs(mu.mean() - 0.5) < 8 / np.sqrt(count)
-    assert abs(mu.std() - 1) < 5 / np.sqrt(count)
 
 
 def test_svi_with_it_as_prior_likelihood_and_guide(host):
@@ -53,6 +43,71 @@ def test_svi_with_it_as_prior_likelihood_and_guide(host):
     assert abs(host.numpy(centre) - 1.6) < 0.3
 
 
+def waiting_times(host, waits):
+    """The model of the manual."""
+
+    def log_gamma(x, shape, rate):
+        return (shape - 1) * host.xp.log(x) - rate * x
+
+    shape = host.sample("shape", host.dist.Uniform(1, 10))
+    with host.plate("data", len(waits)):
+        host.sample("wait", host.ed.LogConcave(log_gamma, shape, 2.0, low=0.0), obs=waits)
+
+
+def test_nuts_on_waiting_times_from_numpy(single_host):
+    host = single_host
+    waits = np.random.default_rng(0).gamma(3, 0.5, 50)
+    grid = np.linspace(1, 10, 2001)
+    weights = special.softmax(stats.gamma.logpdf(waits[:, None], grid, scale=0.5).sum(0))
+    mean = weights @ grid
+    sd = np.sqrt(weights @ (grid - mean) ** 2)
+
+    count = 2000 if host.name == "numpyro" else 100
+    # Pyro takes only tensors as observations.
+    data = waits if host.name == "numpyro" else host.array(waits)
+    kernel = host.NUTS(partial(waiting_times, host, data))
+    draws = host.numpy(host.mcmc(kernel, warmup=count // 2, samples=count).get_samples()["shape"])
+    assert abs(draws.mean() - mean) < 8 * sd / np.sqrt(count)
+    assert abs(draws.std() / sd - 1) < 5 / np.sqrt(count)
+
+
+@pytest.mark.parametrize("single_host", ["pyro"], indirect=True)
+@pytest.mark.filterwarnings("ignore:log_density is not concave")
+@pytest.mark.parametrize("switch", ["argument", "global", "kernel"])
+def test_without_validation_a_bad_element_gives_nan(single_host, switch):
+    host = single_host
+    shapes = [1, 1 + 1e-7, 1.001, 3, 10, 0.5, -2, np.nan, np.inf, 1e30, 3, 3, 3, 3, 3]
+    rates = [2] * 10 + [0, -1, np.inf, 2, 2]
+    lows = [0] * 13 + [np.nan, np.inf]
+    inputs = [host.array(np.array(x, float)).requires_grad_() for x in (shapes, rates, lows)]
+    shape, rate, low = inputs
+    off = {"global": host.ppl.validation_enabled(False), "kernel": unvalidated()}
+    with off.get(switch, nullcontext()):
+        law = host.ed.LogConcave(
+            lambda x, a, b: (a - 1) * x.log() - b * x,
+            *(shape, rate),
+            low=low,
+            validate_args=False if switch == "argument" else None,
+        )
+        log_prob = law.log_prob(host.array(1.5))
+    log_prob.sum().backward()
+    good = np.array(shapes[:5])
+    expected = stats.gamma.logpdf(1.5, good, scale=0.5)
+    np.testing.assert_allclose(host.numpy(log_prob[:5]), expected, atol=1e-4)
+    np.testing.assert_allclose(shape.grad[:5], np.log(3) - special.digamma(good), atol=2e-4)
+    assert log_prob[5:].isnan().all()
+
+
+def test_without_validation_a_target_that_is_not_concave_is_reported(pyro_host):
+    law = pyro_host.ed.LogConcave(lambda x: -(x * x).log1p(), validate_args=False)
+    with pytest.warns(RuntimeWarning, match="not concave"):
+        assert law.log_prob(0.0).isnan()
+
+
+def test_infer_shapes(host):
+    assert host.ed.LogConcave.infer_shapes((), (2, 1), (3,), low=(4, 1, 1)) == ((4, 2, 3), ())
+
+
 def test_plates_and_predictive(host):
     def model():
         mu = host.sample("mu", host.dist.Normal(0.0, 1.0))
@@ -75,7 +130,6 @@ def test_shapes(pyro_host):
     assert law.cdf(0.0).shape == (4, 2, 5, 3)
     assert law.sample((0,)).shape == law.log_prob(x[:0]).shape == (0, 4, 2, 5, 3)
     assert host.ed.LogConcave(tilted, host.array(mu).float()).sample().dtype == host.xp.float32
-    assert pickle.loads(pickle.dumps(law)).batch_shape == law.batch_shape
 
 
 @pytest.mark.parametrize(
@@ -177,6 +231,7 @@ def test_a_bad_element_spoils_no_other_in_a_sharded_batch(numpyro_host):
 
     x = draw(host.key(), *jax.device_put((shape, rate), sharding))
     assert np.isnan(x[:4]).all()
+    assert len(np.unique(x[4:])) == len(x) - 4, "each chunk needs its own random numbers"
     assert_follows(host, x[4:], stats.gamma(3, scale=1 / 3))
 
 
@@ -193,14 +248,6 @@ def test_ars_under_vmap_with_a_fresh_hull_for_each_draw(numpyro_host):
     assert np.isnan(draws.samples[0, 0])
     assert_follows(host, (draws.samples[:, 0] - mu)[1:], stats.norm())
     assert np.all(draws.envelope.upper(0.0)[1:] >= -(mu[1:] ** 2) / 2 - 1e-9)
-
-
-def test_the_pieces_of_a_large_batch_get_their_own_random_numbers(numpyro_host):
-    means = np.arange(20_001.0) % 2
-    law = numpyro_host.ed.LogConcave(lambda x, mean: -((x - mean) ** 2) / 2, means)
-    draws = np.asarray(law.sample(numpyro_host.key()))
-    assert len(np.unique(draws)) == len(means)
-    assert stats.kstest(draws - means, "norm").pvalue > 1e-4
 
 
 def test_a_site_in_scan_may_close_over_the_carry(numpyro_host):

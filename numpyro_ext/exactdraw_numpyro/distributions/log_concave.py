@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import jax
@@ -14,17 +13,14 @@ from numpyro.distributions.batch_util import promote_batch_shape
 from numpyro.distributions.util import validate_sample
 
 from exactdraw.backend import Key, Shape
-from exactdraw.envelope import batched, members, support
-from exactdraw.envelope.faults import raise_any
-from exactdraw.envelope.members import Outcome
+from exactdraw.envelope import arguments, batched, members, support
+from exactdraw.envelope.batched import Member
 from exactdraw.envelope.target import Target
+from exactdraw_numpyro import compiling
 from exactdraw_numpyro.backend import JAX
 from exactdraw_numpyro.distributions.bounds import Bounds
-from exactdraw_numpyro.implicit import member_at, reparametrize
+from exactdraw_numpyro.implicit import reparametrize
 from exactdraw_numpyro.log_density import make_target, unstack
-
-_sample = jax.jit(partial(batched.sample, JAX), static_argnames="shape")
-_summary = jax.jit(partial(batched.summary, JAX), static_argnames=("member", "shape"))
 
 
 class LogConcave(Distribution):
@@ -38,7 +34,7 @@ class LogConcave(Distribution):
     raises `ValueError`. Under `jit` it gives NaN in that batch element alone.
 
     Args:
-        log_density: An elementwise function, concave in x and known up to a constant. It may be
+        log_density: A function of one number, concave in it and known up to a constant. It may be
             NaN or -inf outside the support. It closes over any data that is not a batch axis.
         params: Further arguments of `log_density`. They broadcast with the bounds to the batch
             shape.
@@ -70,6 +66,11 @@ class LogConcave(Distribution):
         self._support_kind = support.kind(JAX, low, high)
         super().__init__(self._stored.low.shape, validate_args=validate_args)
 
+    @classmethod
+    def infer_shapes(cls, *params: Shape, **named: Shape) -> tuple[Shape, Shape]:
+        """The batch and event shapes for arguments of these shapes. A function has shape ()."""
+        return arguments.batch_shape(*params, *named.values()), ()
+
     @property
     def low(self) -> Array:
         return self._stored.low
@@ -84,7 +85,7 @@ class LogConcave(Distribution):
 
     def expand(self, batch_shape: Sequence[int]) -> "LogConcave":
         new = copy.copy(self)
-        new._batch_shape = batched.expanded_shape(self.batch_shape, batch_shape)
+        new._batch_shape = arguments.expanded_shape(self.batch_shape, batch_shape)
         # With as many axes as the batch, the leaves still line up with it once `scan` stacks them.
         padding = len(new._batch_shape) - self.low.ndim
         new._stored = self._stored.map(lambda x: x.reshape((1,) * padding + x.shape))
@@ -93,18 +94,19 @@ class LogConcave(Distribution):
 
     def sample(self, key: Key, sample_shape: Shape = ()) -> Array:
         target = self._target
-        draws = _checked(_sample(jax.lax.stop_gradient(target), key, (*sample_shape, *self._shape)))
-        return reparametrize(target, draws)
+        shape = (*sample_shape, *self._shape)
+        outcome = compiling.call(batched.sample, jax.lax.stop_gradient(target), key, shape=shape)
+        return reparametrize(target, batched.checked(JAX, outcome))
 
-    @validate_sample
     def log_prob(self, value: Array) -> Array:
-        return self._at(members.log_prob, value)
+        # NumPyro would check NumPy data in NumPy, which cannot see a bound that is traced.
+        return self._validated_log_prob(arguments.as_values(JAX, value, self.low))
 
     def cdf(self, value: Array) -> Array:
         return self._at(members.cdf, value)
 
     def icdf(self, q: Array) -> Array:
-        batched.check_probabilities(JAX, q)
+        arguments.check_probabilities(JAX, q)
         return self._at(members.icdf, q)
 
     @property
@@ -136,16 +138,18 @@ class LogConcave(Distribution):
         """The batch shape, with any axes that `scan` or `vmap` have added to the leaves."""
         return jnp.broadcast_shapes(self.batch_shape, self.low.shape)
 
-    def _at(self, member: Callable[..., Outcome], value: Any) -> Array:
-        return _checked(member_at(member, self._target, JAX.asarray(value, self.low), self._shape))
+    @validate_sample
+    def _validated_log_prob(self, value: Array) -> Array:
+        return self._at(members.log_prob, value)
 
-    def _summary(self, member: Callable[..., Outcome]) -> Array:
-        return _checked(_summary(member, self._target, self._shape))
+    def _at(self, member: Member, value: Any) -> Array:
+        value = arguments.as_values(JAX, value, self.low)
+        outcome = compiling.call(batched.at, self._target, value, member=member, shape=self._shape)
+        return batched.checked(JAX, outcome)
 
-
-def _checked(outcome: Outcome) -> Array:
-    raise_any(JAX, outcome[1])
-    return outcome[0]
+    def _summary(self, member: Member) -> Array:
+        outcome = compiling.call(batched.summary, self._target, member=member, shape=self._shape)
+        return batched.checked(JAX, outcome)
 
 
 @promote_batch_shape.register

@@ -5,19 +5,20 @@ where it is too low. It is then frozen, so the chain that follows leaves the tar
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
+from exactdraw.arrays import arange
 from exactdraw.backend import Array, Backend, Key
 from exactdraw.envelope import hull as hulls
 from exactdraw.envelope import mesh as meshes
 from exactdraw.envelope.faults import Fault, flag, or_nan
-from exactdraw.envelope.lanes import until_accepted
+from exactdraw.envelope.lanes import Proposals, keep_inside, until_accepted
 from exactdraw.envelope.mesh import Mesh
+from exactdraw.envelope.search import GOLDEN_SHIFT
 from exactdraw.envelope.target import Target, evaluate, interior
+from exactdraw.loops import iterate
 
-_MAX_PILOTS = 8
+_MAX_PILOTS = 9
 _TOLERATED_EXCESS = 0.2
 
 
@@ -31,84 +32,109 @@ class Chain(NamedTuple):
     """The share of Metropolis steps that moved. Near 1, the draws are nearly independent."""
 
 
-def draw(be: Backend, target: Target, key: Key, count: int) -> tuple[Chain, Array]:
+def draw(be: Backend, target: Target, key: Key, *, count: int) -> tuple[Chain, Array]:
     """A chain of `count` steps on a target whose arrays are scalars, and its fault."""
-    xp, (pilot_key, first_key, retry_key, step_key) = be.xp, be.split(key, 4)
-    mesh = _adapt(be, pilot_key, target, min(max(count // 8, 512), 16_384))
-    hull, fault = meshes.hull(be, mesh), meshes.fault(be, target, mesh)
+    xp = be.xp
+    pilot_key, first_key, retry_key, step_key = be.split(key, 4)
+    mesh = _adapt(be, pilot_key, target, pilot_size=min(max(count // 8, 512), 16_384))
+    hull = meshes.hull(be, mesh)
+    fault, num_probes = meshes.fault(be, target, mesh)
 
-    def attempt(key: Key, size: int) -> tuple[Array, Array]:
-        x, excess, u = _propose(be, key, target, mesh, hull, size)
-        return x, xp.where(fault == 0, xp.where(xp.log(u) < excess, excess, math.nan), 0.0)
+    def attempt(key: Key, size: int) -> Proposals:
+        u = be.uniform(key, (3, size), target.low)
+        x, excess = _propose(be, target, mesh, hull, u[0], u[1])
+        excess = xp.where(xp.log(u[2]) < excess, excess, math.nan)
+        return Proposals(x, xp.where(fault == 0, excess, 0.0))
 
-    def retry(key: Key, slots: Array) -> tuple[Array, Array]:
+    def retry(key: Key, slots: Array) -> Proposals:
         x, excess = attempt(key, slots.shape[0])
-        return x[None], excess[None]
+        return Proposals(x[None], excess[None])
 
-    x, excess, retries = until_accepted(be, retry_key, retry, *attempt(first_key, count + 1))
-    fault = flag(be, fault, xp.any(xp.isnan(excess)), Fault.UNSETTLED)
-    moved, state = _metropolis(be, step_key, xp.clip(excess, min=0.0))
-    rate = xp.mean(xp.astype(moved[1:], x.dtype))
-    samples, evals = be.take(x, state[1:]), mesh.num_evals + count + 1 + retries
-    return Chain(or_nan(be, samples, fault), evals, or_nan(be, rate, fault)), fault
+    # The chain starts at one more proposal.
+    proposals, num_retries = until_accepted(be, retry_key, retry, attempt(first_key, count + 1))
+    fault = flag(be, fault, xp.any(xp.isnan(proposals.excess)), Fault.UNSETTLED)
+    steps = _metropolis(be, step_key, log_weight=xp.clip(proposals.excess, min=0.0))
+    chain = Chain(
+        samples=or_nan(be, be.take(proposals.x, steps.held[1:]), fault),
+        num_evals=mesh.num_evals + num_probes + count + 1 + num_retries,
+        accept_rate=or_nan(be, xp.mean(xp.astype(steps.moves[1:], proposals.x.dtype)), fault),
+    )
+    return chain, fault
 
 
 def _propose(
-    be: Backend, key: Key, target: Target, mesh: Mesh, hull: hulls.Hull, size: int
-) -> tuple[Array, Array, Array]:
-    """Proposals, the target's height above the hull at them, and a spare uniform for each."""
-    u = be.uniform(key, (3, size), target.low)
-    x, height, _ = hulls.propose_many(be, hull, u[0], u[1])
-    low, high = interior(be, target)
-    x = be.xp.where(x > low, be.xp.minimum(x, high), low)
-    return x, evaluate(be, target, x) - be.xp.max(mesh.points.value) - height, u[2]
+    be: Backend, target: Target, mesh: Mesh, hull: hulls.Hull, pick: Array, place: Array
+) -> tuple[Array, Array]:
+    """Points drawn from the hull with these uniforms, and the target's height above it at them."""
+    x, height, _ = hulls.propose_many(be, hull, pick, place)
+    x = keep_inside(be, x, *interior(be, target))
+    return x, evaluate(be, target, x) - mesh.top(be) - height
+
+
+class _Adaptation(NamedTuple):
+    pilots: Array | int
+    key: Key
+    mesh: Mesh
+    log_mass: Array
+    found_more: Array
 
 
 def _adapt(be: Backend, key: Key, target: Target, pilot_size: int) -> Mesh:
-    """Refine the mesh and explore it, in turn, until that finds nothing new."""
-    xp, groups = be.xp, (meshes.POINTS_PER_ROUND, -1)
-    pilot_size -= pilot_size % meshes.POINTS_PER_ROUND
+    """Refine the mesh and test it on pilot proposals, in turn, until that finds nothing new."""
+    xp = be.xp
+    groups = meshes.POINTS_PER_ROUND
+    pilot_size -= pilot_size % groups
 
-    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        pilots, key, mesh, log_mass_before, _ = state
-        key, subkey = be.split(key)
-        mesh = meshes.refine(be, target, mesh)
+    def step(state: _Adaptation) -> _Adaptation:
+        key, pilot_key = be.split(state.key)
+        mesh = meshes.refine(be, target, state.mesh)
         hull = meshes.hull(be, mesh)
-        x, excess, _ = _propose(be, subkey, target, mesh, hull, pilot_size)
+        u = be.uniform(pilot_key, (2, pilot_size), target.low)
+        x, excess = _propose(be, target, mesh, hull, u[0], u[1])
+        mesh = mesh._replace(num_evals=mesh.num_evals + pilot_size)
+
+        log_mass = be.logsumexp(hull.log_mass) + mesh.top(be)
+        found_more = (xp.max(excess) > _TOLERATED_EXCESS) | (log_mass > state.log_mass + 0.01)
+        # The last round adds nothing, so that the mesh always ends refined.
+        found_more &= state.pilots + 1 < _MAX_PILOTS
+
         # The worst of each group: no sort, and points from every place where the hull is low.
-        x, excess = xp.reshape(x, groups), xp.reshape(excess, groups)
-        worst = xp.take_along_axis(x, xp.argmax(excess, axis=1, keepdims=True), axis=1)[:, 0]
-        log_mass = be.logsumexp(hull.log_mass) + xp.max(mesh.points.value)
-        news = (xp.max(excess) > _TOLERATED_EXCESS) | (log_mass > log_mass_before + 0.01)
-        news &= pilots < _MAX_PILOTS
-        x = xp.concat([worst, meshes.comb(be, target, mesh, pilots * 0.618 % 1)])
-        mesh = meshes.add(be, target, mesh, x, xp.broadcast_to(news, x.shape))
-        return pilots + 1, key, mesh._replace(num_evals=mesh.num_evals + pilot_size), log_mass, news
+        worst = xp.argmax(xp.reshape(excess, (groups, -1)), axis=1, keepdims=True)
+        x = xp.take_along_axis(xp.reshape(x, (groups, -1)), worst, axis=1)[:, 0]
+        x = xp.concat([x, meshes.comb(be, target, mesh, state.pilots * GOLDEN_SHIFT % 1)])
+        mesh = meshes.add(be, target, mesh, x, xp.broadcast_to(found_more, x.shape))
+        return _Adaptation(state.pilots + 1, key, mesh, log_mass, found_more)
 
-    nothing = xp.full_like(target.low, -math.inf)
-    first = 0, key, meshes.start(be, target), nothing, nothing < 0
-    return be.while_loop(lambda state: state[-1], step, first)[2]
+    no_mass = xp.full_like(target.low, -math.inf)
+    state = _Adaptation(0, key, meshes.start(be, target), no_mass, found_more=no_mass < 0)
+    return iterate(be, lambda state: state.found_more, step, state, _MAX_PILOTS).mesh
 
 
-def _metropolis(be: Backend, key: Key, weight: Array) -> tuple[Array, Array]:
-    """Whether an independence chain with these log weights moves at each step, and where it is.
+class _Steps(NamedTuple):
+    moves: Array
+    """Whether the chain moves to each proposal."""
+    held: Array
+    """The proposal at which the chain stands after each step."""
+    changed: Array
+
+
+def _metropolis(be: Backend, key: Key, log_weight: Array) -> _Steps:
+    """The steps of an independence chain through proposals with these log weights.
 
     Each decision depends on the last move before it. All are taken at once and then corrected
     until none changes. The first wrong one is right after each pass, so this ends, in practice
     within a few passes, with the decisions that a loop over the steps would have taken.
     """
-    xp, size = be.xp, weight.shape[0]
-    threshold = weight - xp.log(be.uniform(key, (size,), weight))
-    steps = be.asarray(np.arange(size, dtype=np.int32), weight, xp.int32)
+    xp = be.xp
+    size = log_weight.shape[0]
+    threshold = log_weight - xp.log(be.uniform(key, (size,), log_weight))
+    index = xp.astype(arange(be, size, log_weight), xp.int32)
 
-    def states(moved: Array) -> Array:
-        rank = xp.cumulative_sum(xp.astype(moved, xp.int32), dtype=xp.int32) - 1
-        return be.take(be.scatter(xp.zeros_like(steps), xp.where(moved, rank, size), steps), rank)
+    def correct(old: _Steps) -> _Steps:
+        moves = xp.concat([old.moves[:1], threshold[1:] > be.take(log_weight, old.held[:-1])])
+        rank = xp.cumulative_sum(xp.astype(moves, xp.int32), dtype=xp.int32) - 1
+        visited = be.scatter(xp.zeros_like(index), xp.where(moves, rank, size), index)
+        return _Steps(moves, be.take(visited, rank), xp.any(moves != old.moves))
 
-    def correct(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        old, place, _ = state
-        moved = xp.concat([old[:1], threshold[1:] > be.take(weight, place[:-1])])
-        return moved, states(moved), xp.any(moved != old)
-
-    always = xp.ones_like(weight, dtype=xp.bool)
-    return be.while_loop(lambda state: state[-1], correct, (always, steps, always[0]))[:2]
+    always = xp.ones_like(log_weight, dtype=xp.bool)
+    return iterate(be, lambda steps: steps.changed, correct, _Steps(always, index, always[0]), size)

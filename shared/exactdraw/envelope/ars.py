@@ -1,184 +1,262 @@
-"""Adaptive rejection sampling of one concave target (Gilks and Wild 1992), in batches."""
+"""Adaptive rejection sampling of one concave target (Gilks and Wild 1992).
+
+A point is drawn evenly under the hull of the tangents. If it lies under their chords, the squeeze,
+it is kept at once. If not, the target is evaluated there, which decides it and adds a tangent.
+
+Proposals are made a window at a time. They are used up to the point where a few evaluations have
+been needed, and the rest are dropped unseen. That point is a stopping time, so the draws are
+independent and exact, as if the proposals had been made one by one.
+"""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
+from exactdraw.arrays import arange
 from exactdraw.backend import Array, Backend, Key
 from exactdraw.envelope import boxes as boxing
 from exactdraw.envelope import hull as hulls
-from exactdraw.envelope import tangents as sets
+from exactdraw.envelope import inspection, search, tangent_set
 from exactdraw.envelope.faults import Fault, flag, or_nan
-from exactdraw.envelope.search import survey
-from exactdraw.envelope.tangents import TangentSet
-from exactdraw.envelope.target import Target, evaluate, flatten, interior, tangent
-from exactdraw.loops import draw_in_chunks
+from exactdraw.envelope.lanes import keep_inside
+from exactdraw.envelope.search import Survey
+from exactdraw.envelope.tangent import Tangent, tangent_at
+from exactdraw.envelope.tangent_set import TangentSet
+from exactdraw.envelope.target import Target, column, epsilon, evaluate, flatten, interior
+from exactdraw.loops import iterate
 
 BULK = 30_000
 """From this many draws on, boxes repay the cost of building them."""
-_MAX_BATCHES = 2000
+_FEW = 100
+"""Below this many draws, the three tangents of the search are enough to start from."""
+_MAX_WINDOWS = 4000
 _MAX_TANGENTS = 512
+_MAX_PLACEMENTS = 3
 
 
 class Run(NamedTuple):
+    """The draws from one target, with the counts that `results.Draws` describes."""
+
     samples: Array
     num_evals: Array
     num_proposals: Array
+    num_probes: Array
     tangents: TangentSet
+    """With the fault of the run."""
+
+
+class _Window(NamedTuple):
+    """Points that lie evenly under an envelope. Heights are logs, relative to the centre's."""
+
+    x: Array
+    height: Array
+    squeeze: Array
+    upper: Array | float
+    """A bound on the target, where one is known below the envelope."""
+    skipped: Array | int
+    """How many slots before each point keep the draws that they already hold."""
 
 
 class _Progress(NamedTuple):
     key: Key
-    batches: Any
     filled: Array
     run: Run
 
 
-def capacity(num_samples: int, held: int = 0) -> int:
-    """Room for `held` tangents and for those that `num_samples` draws add, as a power of two."""
-    return min(2 ** math.ceil(math.log2(held + 8 + 4 * num_samples ** (1 / 3))), _MAX_TANGENTS)
+def capacity(count: int, held: int = 0) -> int:
+    """Room for `held` tangents and for those that `count` draws add, as a power of two."""
+    return min(2 ** math.ceil(math.log2(held + 8 + 4 * count ** (1 / 3))), _MAX_TANGENTS)
 
 
-def draw(
-    be: Backend, target: Target, key: Key, count: int, earlier: TangentSet | None = None
-) -> Run:
-    """`count` independent draws from a target whose arrays are scalars."""
-    xp, bulk = be.xp, count >= BULK
-    tangents, evals = _start(be, target, count) if earlier is None else _resume(be, target, earlier)
-    # Up to `planned`, tangents placed by design serve better than those that rejections add.
-    planned = min(round(0.95 * count ** (1 / 3)), _MAX_TANGENTS // 4)
-    tangents, more_evals = _refine(be, target, tangents, planned)
-    zero = xp.zeros_like(tangents.count)
-    key, box_key = be.split(key)
-    if bulk:
-        boxes = boxing.build(be, tangents)
-        slots = xp.broadcast_to(target.low, (count,))
-        samples = draw_in_chunks(
-            be,
-            box_key,
-            lambda key, chunk: boxing.draw(be, boxes, key, len(chunk)),
-            [slots],
-            be.chunks.draws,
-        )
-        size = count // 64
+def draw(be: Backend, target: Target, key: Key, earlier: TangentSet | None, *, count: int) -> Run:
+    """`count` independent draws from a target whose arrays are scalars.
+
+    Args:
+        be: The backend.
+        target: The target.
+        key: A random key.
+        earlier: The tangents of an earlier run to go on from, or None.
+        count: The number of draws.
+    """
+    xp = be.xp
+    if earlier is None:
+        tangents, num_evals, num_probes = _start(be, target, count)
     else:
-        samples = xp.zeros_like(xp.broadcast_to(target.low, (count,)))
-        size = count + count // 50 + 2 * (count > 1)
-    # About 5 / planned^2 of all proposals fall between the squeeze and the hull.
-    at_once = count * 16 // planned**2 if bulk else planned // 6 + 1
-
-    def batch(state: _Progress) -> _Progress:
-        key, subkey = be.split(state.key)
-        run, u = state.run, be.uniform(subkey, (3 + bulk, size), target.low)
-        if bulk:
-            x, level, skipped = boxing.propose(be, boxes, u)
-        else:
-            x, height, _ = hulls.propose_many(be, sets.hull(be, run.tangents), u[0], u[1])
-            level, skipped = height + xp.log(u[2]), zero
-        x = xp.clip(x, *interior(be, target))
-        accepted, tangents, evals = _judge(be, target, run.tangents, x, level, at_once)
-        # A rejected proposal takes no slot, and `skipped` slots before each keep their box draws.
-        taken = xp.astype(accepted, zero.dtype)
-        filled = state.filled + xp.cumulative_sum(skipped + taken, dtype=zero.dtype)
-        rejections = xp.sum(~accepted & (filled < count), dtype=zero.dtype)
-        samples = be.scatter(run.samples, xp.where(accepted, filled - 1, count), x)
-        run = Run(samples, run.num_evals + evals, run.num_proposals + rejections, tangents)
-        return _Progress(key, state.batches + 1, filled[-1], run)
-
-    def unfinished(state: _Progress) -> Array:
-        sound = state.run.tangents.fault == 0
-        return sound & (state.filled < count) & (state.batches < _MAX_BATCHES)
-
-    run = Run(samples, zero + evals + more_evals, zero + count, tangents)
+        tangents, num_evals, num_probes = _resume(be, target, earlier)
+    zero = xp.zeros_like(tangents.size)
+    no_samples = xp.zeros(0, dtype=target.low.dtype)
+    run = Run(no_samples, zero + num_evals, zero + count, zero + num_probes, tangents)
     if count == 0:
         return run
-    *_, filled, run = be.while_loop(unfinished, batch, _Progress(key, 0, zero, run))
-    fault = flag(be, run.tangents.fault, filled < count, Fault.UNSETTLED)
+    run = (_from_boxes if count >= BULK else _from_hull)(be, target, key, run, count)
+    fault = run.tangents.fault
     samples = be.cond(fault == 0, lambda: run.samples, lambda: or_nan(be, run.samples, fault))
-    return run._replace(samples=samples, tangents=run.tangents._replace(fault=fault))
+    return run._replace(samples=samples)
 
 
-def _start(be: Backend, target: Target, count: int) -> tuple[TangentSet, Any]:
-    found = survey(be, flatten(be, target), thrifty=count < BULK)
-    return sets.from_survey(be, found, capacity(count)), found.num_evals
+def _start(be: Backend, target: Target, count: int) -> tuple[TangentSet, Array | int, Array | int]:
+    """The first tangents, the evaluations that found them, and the probes of the inspection."""
+    lane = flatten(be, target)
+    survey, num_evals = search.explore(be, lane)
+    report = inspection.inspect(be, lane, survey)
+    survey = survey._replace(fault=report.fault)
+
+    # Evenly placed tangents serve better than those that rejections add. Boxes place their own.
+    number = round(1.3 * count ** (1 / 3)) if _FEW <= count < BULK else 0
+    points = survey.tangents(be)
+    if number:
+        x = _normal_design(be, lane, survey, number)
+        placed = tangent_at(be, lane, x, survey.centre.x)
+        points = Tangent(be.xp.concat([points.parts, placed.parts], axis=1))
+    tangents = tangent_set.start(be, survey, points, capacity(count))
+    return tangents, num_evals + number, report.num_probes
 
 
-def _resume(be: Backend, target: Target, earlier: TangentSet) -> tuple[TangentSet, Any]:
-    """Check that the tangents still touch the target: squeezed draws are never compared with it."""
-    xp, points = be.xp, earlier.points
-    index = xp.stack([earlier.count * 0, earlier.count // 2, earlier.count - 1])
-    x, value, _ = be.take(points.parts, index)
-    rounding = 64 * float(xp.finfo(x.dtype).eps) * (1 + xp.abs(value)) + earlier.slack / 16
-    same = xp.all(xp.abs(evaluate(be, target, x) - value) <= rounding)
-    return earlier._replace(fault=flag(be, earlier.fault, ~same, Fault.OTHER_ENVELOPE)), 3
+def _normal_design(be: Backend, lane: Target, survey: Survey, number: int) -> Array:
+    """The points that would be best if the target were the normal with the flanks' slopes.
 
-
-def _refine(
-    be: Backend, target: Target, tangents: TangentSet, planned: int
-) -> tuple[TangentSet, Any]:
-    """Add `planned` tangents, and more if the gap is still far wider than a normal's would be."""
-    if planned < 4:
-        return tangents, 0
-    grid = np.arange(1, planned + 1) / (planned + 1)
-    if planned > 30:
-        # Where the density is high at a bound, the gap is all that lies beyond the outer point.
-        grid[[0, -1]] = 1e-4, 1 - 1e-4
-
-    def step(state: tuple[Any, TangentSet]) -> tuple[Any, TangentSet]:
-        rounds, tangents = state
-        # Points spread like the square root of the density leave about the least gap.
-        fractions = be.asarray(grid, tangents.span)
-        fractions = fractions + (rounds * 0.618 % 1) * fractions * (1 - fractions) * (4 / planned)
-        x, _ = hulls.quantiles(be, sets.hull(be, tangents, 0.4), fractions)
-        x = be.xp.clip(x, *interior(be, target))
-        return rounds + 1, sets.add(be, tangents, tangent(be, target, x, tangents.centre.x))
-
-    def unfinished(state: tuple[Any, TangentSet]) -> Array:
-        rounds, tangents = state
-        return (rounds < 3) & (tangents.fault == 0) & (sets.gap(be, tangents) > 12 / planned**2)
-
-    rounds, tangents = be.while_loop(unfinished, step, (0, tangents))
-    return tangents, rounds * planned
-
-
-def _judge(
-    be: Backend, target: Target, tangents: TangentSet, x: Array, level: Array, at_once: int
-) -> tuple[Array, TangentSet, Any]:
-    """Which points (x, level) lie under the target, the new tangents, and the evaluations.
-
-    The target is evaluated at a few undecided points at a time, as their tangents decide others.
+    They are spread like the cube root of the density, which leaves the least gap.
     """
-    xp, top, size = be.xp, tangents.centre.value, x.shape[0]
+    xp = be.xp
+    left, right = survey.flanks.rows(0), survey.flanks.rows(1)
+    variance = survey.span / xp.maximum(left.slope - right.slope, 1 / survey.span)
+    mean = xp.clip(left.x + left.slope * variance, left.x, right.x)
+    design = NormalDist(sigma=math.sqrt(3))
+    z = column(be, [design.inv_cdf((i + 0.5) / number) for i in range(number)], mean)
+    return keep_inside(be, mean + z * xp.sqrt(variance), *interior(be, lane))
 
-    def decide(tangents: TangentSet, accepted: Array, ease: Array) -> tuple[Array, Array]:
-        """`ease` is infinite once a point is decided, and until then is 0 at the target's guess."""
-        squeeze, upper = (bound - top for bound in sets.sandwich(be, tangents, x))
-        under = (ease < math.inf) & (level < squeeze)
-        undecided = (ease < math.inf) & ~under & (level < upper)
-        depth = xp.where(undecided, (upper - level) / (upper - squeeze), math.inf)
-        return accepted | under, xp.abs(depth - 0.3)
 
-    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        evals, tangents, accepted, ease = state
-        # The points nearest the target come first, as no tangent but their own will decide them.
-        chosen = be.positions(ease < math.inf, min(32 * at_once if at_once < 16 else at_once, size))
-        order = xp.argsort(xp.where(chosen < size, be.take(ease, chosen), math.inf))
-        chosen = be.take(chosen, order[:at_once])
-        new = tangent(be, target, be.take(x, chosen), tangents.centre.x)
-        accepted = be.scatter(accepted, chosen, be.take(level, chosen) <= new.value - top)
-        ease = be.scatter(ease, chosen, xp.full_like(new.x, math.inf))
-        tangents = sets.add(be, tangents, new, chosen < size)
-        accepted, ease = be.cond(
-            xp.any(ease < math.inf),
-            lambda: decide(tangents, accepted, ease),
-            lambda: (accepted, ease),
+def _resume(be: Backend, target: Target, earlier: TangentSet) -> tuple[TangentSet, int, int]:
+    """Check that the tangents still touch the target: squeezed draws are never compared with it."""
+    xp = be.xp
+    index = xp.stack([earlier.size * 0, earlier.size // 2, earlier.size - 1])
+    x, value, _ = be.take(earlier.points.parts, index)
+    rounding = 64 * epsilon(be, x) * (1 + xp.abs(value)) + earlier.slack / 16
+    touches = xp.all(xp.abs(evaluate(be, target, x) - value) <= rounding)
+    fault = flag(be, earlier.fault, ~touches, Fault.OTHER_ENVELOPE)
+    return earlier._replace(fault=fault), len(index), 0
+
+
+def _from_hull(be: Backend, target: Target, key: Key, run: Run, count: int) -> Run:
+    """`run` with `count` draws by plain adaptive rejection."""
+    # The evaluations grow as the cube root of the draws, so this takes about ten windows.
+    evals_per_window = math.ceil(count ** (1 / 3) / 6)
+    run = run._replace(samples=be.xp.zeros(count, dtype=target.low.dtype))
+
+    def propose(key: Key, tangents: TangentSet) -> _Window:
+        u = be.uniform(key, (3, count // 3 + 1), target.low)
+        x, hull_height, piece = hulls.propose_many(be, tangent_set.hull(be, tangents), u[0], u[1])
+        x = be.xp.clip(x, *interior(be, target))
+        squeeze = tangent_set.squeeze_on_piece(be, tangents, x, piece) - tangents.centre.value
+        return _Window(x, hull_height + be.xp.log(u[2]), squeeze, upper=math.inf, skipped=0)
+
+    return _fill(be, target, key, run, propose, evals_per_window)
+
+
+def _from_boxes(be: Backend, target: Target, key: Key, run: Run, count: int) -> Run:
+    """`run` with `count` draws from boxes under the squeeze, but for a few from the remainder."""
+    num_placed = min(round(count ** (1 / 3)), _MAX_TANGENTS // 4)
+    run = _place_tangents(be, target, run, num_placed)
+    boxes = boxing.build(be, run.tangents)
+    box_key, remainder_key = be.split(key)
+    run = run._replace(samples=boxing.draw(be, boxes, box_key, count))
+
+    def propose(key: Key, tangents: TangentSet) -> _Window:
+        x, height, skipped = boxing.propose(be, boxes, key, count // 64)
+        x = be.xp.clip(x, *interior(be, target))
+        squeeze, upper = tangent_set.sandwich(be, tangents, x)
+        top = tangents.centre.value
+        return _Window(x, height, squeeze - top, upper - top, skipped)
+
+    # About 5 / num_placed^2 of all proposals fall between the squeeze and the hull.
+    evals_per_window = 8 * count // num_placed**2
+    return _fill(be, target, remainder_key, run, propose, evals_per_window)
+
+
+def _fill(
+    be: Backend,
+    target: Target,
+    key: Key,
+    run: Run,
+    propose: Callable[[Key, TangentSet], _Window],
+    evals_per_window: int,
+) -> Run:
+    """Write accepted proposals into the samples of `run`, in order, until they are full."""
+    xp = be.xp
+    count = run.samples.shape[0]
+    integer = run.num_evals.dtype
+
+    def step(state: _Progress) -> _Progress:
+        key, window_key = be.split(state.key)
+        tangents = state.run.tangents
+        window = propose(window_key, tangents)
+        size = window.x.shape[0]
+        position = arange(be, size, window.x)
+
+        accepted = window.height < window.squeeze
+        undecided = ~accepted & (window.height < window.upper)
+        # With the last point that may be needed among them, the points used end at an evaluation.
+        last = xp.clip(count - state.filled + evals_per_window, max=size - 1)
+        wanted = (undecided & (position < last)) | (position == last)
+        evaluated = be.positions(wanted, evals_per_window)
+        used = position <= xp.minimum(evaluated[-1], last)
+        new = tangent_at(be, target, be.take(window.x, evaluated), tangents.centre.x)
+        under_target = be.take(window.height, evaluated) <= new.value - tangents.centre.value
+        accepted = be.scatter(accepted, evaluated, under_target) & used
+
+        slots_taken = xp.where(used, window.skipped + xp.astype(accepted, integer), 0)
+        filled = state.filled + xp.cumulative_sum(slots_taken, dtype=integer)
+        rejections = xp.sum(used & ~accepted & (filled < count), dtype=integer)
+        run = state.run._replace(
+            samples=be.scatter(state.run.samples, xp.where(accepted, filled - 1, count), window.x),
+            num_evals=state.run.num_evals + evaluated.shape[0],
+            num_proposals=state.run.num_proposals + rejections,
+            tangents=tangent_set.add(be, tangents, new, wanted=evaluated < size),
         )
-        return evals + chosen.shape[0], tangents, accepted, ease
+        return _Progress(key, filled[-1], run)
 
-    evals, tangents, accepted, _ = be.while_loop(
-        lambda state: xp.any(state[-1] < math.inf) & (state[1].fault == 0),
-        step,
-        (0, tangents, *decide(tangents, xp.zeros_like(x, dtype=xp.bool), xp.zeros_like(x))),
-    )
-    return accepted, tangents, evals
+    def unfinished(state: _Progress) -> Array:
+        return (state.filled < count) & (state.run.tangents.fault == 0)
+
+    state = _Progress(key, xp.zeros_like(run.num_evals), run)
+    _, filled, run = iterate(be, unfinished, step, state, _MAX_WINDOWS)
+    fault = flag(be, run.tangents.fault, filled < count, Fault.UNSETTLED)
+    return run._replace(tangents=run.tangents._replace(fault=fault))
+
+
+class _Placement(NamedTuple):
+    rounds: Array | int
+    tangents: TangentSet
+
+
+def _place_tangents(be: Backend, target: Target, run: Run, number: int) -> Run:
+    """`run` with more tangents, placed by design, `number` at a time.
+
+    One round is enough unless it leaves a far wider gap between squeeze and hull than a normal's.
+    """
+    xp = be.xp
+    grid = np.arange(1, number + 1) / (number + 1)
+    # Where the density is high at a bound, the gap is all that lies beyond the outer point.
+    grid[[0, -1]] = 1e-4, 1 - 1e-4
+    fractions = be.asarray(grid, target.low)
+
+    def step(state: _Placement) -> _Placement:
+        tangents = state.tangents
+        shift = (state.rounds * search.GOLDEN_SHIFT % 1) * fractions * (1 - fractions) * 4 / number
+        # Points that are spread like this power of the density leave about the least gap.
+        x, _ = hulls.quantiles(be, tangent_set.hull(be, tangents, power=0.4), fractions + shift)
+        new = tangent_at(be, target, xp.clip(x, *interior(be, target)), tangents.centre.x)
+        return _Placement(state.rounds + 1, tangent_set.add(be, tangents, new))
+
+    def gap_is_wide(state: _Placement) -> Array:
+        x, value, _ = state.tangents.points.parts
+        squeeze = hulls.of_chords(be, x, value - state.tangents.centre.value)
+        hull = tangent_set.hull(be, state.tangents)
+        gap = 1 - xp.sum(xp.exp(squeeze.log_mass)) / xp.sum(xp.exp(hull.log_mass))
+        return (gap > 12 / number**2) & (state.tangents.fault == 0)
+
+    state = iterate(be, gap_is_wide, step, _Placement(0, run.tangents), _MAX_PLACEMENTS)
+    return run._replace(tangents=state.tangents, num_evals=run.num_evals + state.rounds * number)

@@ -1,77 +1,63 @@
-"""Evidence that a target is not concave. The lack of it is no proof that a target is."""
+"""Evidence that a target is not concave. The lack of it is no proof that a target is.
 
-import math
-from typing import TYPE_CHECKING, Any
+Draws seldom go where the hull is low, so they alone would miss a heavy tail or a second mode.
+"""
 
 import numpy as np
 
 from exactdraw.backend import Array, Backend
-from exactdraw.envelope.target import (
-    NEGLIGIBLE,
-    Tangent,
-    Target,
-    column,
-    evaluate,
-    horizon,
-    tangent,
-)
+from exactdraw.envelope.search import Survey
+from exactdraw.envelope.tangent import Tangent
+from exactdraw.envelope.target import NEGLIGIBLE, Target, column, evaluate, horizon, interior, sides
 
-if TYPE_CHECKING:
-    from exactdraw.envelope.search import Survey
-
-# Distances beyond each flank, in spans. Each sparse one is 4.3 times as far from the mode as the
-# point before, which is near enough for their tangents to betray a like mode between them.
-_SPARSE, _DENSE = np.array([1.7, 8.7]), np.geomspace(0.125, 512, 64)
+# Distances beyond each flank, in spans.
+_TAIL_DISTANCES = np.geomspace(0.125, 512, 64)
+TAIL_PROBES = 2 * len(_TAIL_DISTANCES)
+"""The evaluations that `tails_rise` makes in each lane."""
 
 
-def broken(be: Backend, tangents: Tangent, top: Array, span: Array, slack: Array) -> Array:
-    """Whether neighbours among ascending `tangents` contradict concavity, where there is mass."""
+def tangents_bend(be: Backend, tangents: Tangent, top: Array, span: Array, slack: Array) -> Array:
+    """Whether neighbours among ascending `tangents` contradict concavity, where there is mass.
+
+    `top` is the value at the centre, and `span` and `slack` are those of the survey.
+    """
     xp = be.xp
     left, right = tangents.neighbours()
     # Between close points only the slopes can show a gentle bend.
-    bends = (right.slope - left.slope) / (1 / span + xp.abs(left.slope)) > slack
+    slope_rises = right.slope - left.slope > slack * (1 / span + xp.abs(left.slope))
     matters = xp.maximum(left.value, right.value) > top - NEGLIGIBLE
-    return xp.any(matters & (bends | _clash(be, left, right, top, slack)), axis=0)
+    return xp.any(matters & (slope_rises | clash(be, left, right, top, slack)), axis=0)
 
 
-def probe(
-    be: Backend, target: Target, found: "Survey", inside: tuple[Array, Array], thrifty: bool
-) -> tuple[Array, Any]:
-    """Which lanes are not concave, as with a heavy tail or a second mode, and the evaluations.
-
-    Draws seldom go where the hull is low, so they alone would miss these. A `thrifty` search looks
-    closely only if a few far tangents show that the fall slackens. That is no verdict in itself,
-    as a clamp inside log_density does the same and does no harm.
-    """
-    xp, flanks, top, slack = be.xp, found.flanks, found.centre.value, found.slack
-    outward = column(be, [-1, 1], top) * found.span
-    bent = broken(be, found.tangents(be), top, found.span, slack)
-
-    def beyond(distances: Any) -> tuple[Array, Array]:
-        x = xp.clip(flanks.x + column(be, distances, outward) * outward, *inside)
-        return x, (x < found.limits[0]) | (x > found.limits[1])
-
-    def look_closely() -> tuple[Array, int]:
-        x, past_limit = beyond(_DENSE)
-        value = evaluate(be, target, x)
-        escapes = (past_limit | (value > flanks.at(x) + slack)) & (value > top - NEGLIGIBLE)
-        rises = value[1:] - value[:-1] > 1 + 1e-3 * xp.abs(top - value[1:])
-        evidence = xp.any(escapes, axis=(0, 1)) | xp.any(rises, axis=(0, 1))
-        return bent | evidence, 2 * (thrifty * len(_SPARSE) + len(_DENSE))
-
-    if not thrifty:
-        return look_closely()
-    x, past_limit = beyond(_SPARSE)
-    far = tangent(be, target, x, found.centre.x)
-    near = Tangent(xp.concat([flanks.parts[:, None], far.parts[:, :-1]], axis=1))
-    suspect = _clash(be, near, far, top, slack) | (past_limit & (far.value > -math.inf))
-    suspect = xp.any(suspect & ((found.fault == 0) & ~bent))
-    return be.cond(suspect, look_closely, lambda: (bent, 2 * len(_SPARSE)))
-
-
-def _clash(be: Backend, one: Tangent, other: Tangent, top: Array, slack: Array) -> Array:
+def clash(be: Backend, one: Tangent, other: Tangent, top: Array, slack: Array) -> Array:
     """Whether either point lies above the other's tangent, by more than rounding."""
     xp = be.xp
     excess = xp.maximum(other.value - one.at(other.x), one.value - other.at(one.x))
     depth = xp.clip(top - xp.minimum(one.value, other.value), 0.0, horizon(be, top))
     return excess > slack + 1e-3 * depth
+
+
+def tails_rise(be: Backend, target: Target, survey: Survey) -> Array:
+    """Whether each lane has mass above the hull, or climbs again, far from its mode."""
+    xp = be.xp
+    top = survey.centre.value
+    x, past_limit = beyond_flanks(be, target, survey, _TAIL_DISTANCES)
+    value = evaluate(be, target, x)
+    above_hull = past_limit | (value > survey.flanks.at(x) + survey.slack)
+    escapes = above_hull & (value > top - NEGLIGIBLE)
+    previous = xp.concat([value[:1], value[:-1]])
+    climbs = value - previous > 1 + 1e-3 * xp.abs(top - value)
+    return xp.any(escapes | climbs, axis=(0, 1))
+
+
+def beyond_flanks(
+    be: Backend, target: Target, survey: Survey, distances: np.ndarray
+) -> tuple[Array, Array]:
+    """Points so many spans beyond the flanks, and whether the support seemed to end before them.
+
+    The axes of both are the distance, the side and the lane.
+    """
+    outward = sides(be, survey.span) * survey.span
+    x = survey.flanks.x + column(be, distances, outward) * outward
+    x = be.xp.clip(x, *interior(be, target))
+    return x, (x < survey.limits[0]) | (x > survey.limits[1])

@@ -1,24 +1,18 @@
 """The interval outside which a target has no mass to speak of, and how its ends move."""
 
 import math
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from exactdraw.backend import Array, Backend
 from exactdraw.envelope.search import Survey
-from exactdraw.envelope.target import (
-    NEGLIGIBLE,
-    Target,
-    column,
-    epsilon,
-    evaluate,
-    interior,
-)
+from exactdraw.envelope.target import NEGLIGIBLE, Target, column, epsilon, evaluate, interior, sides
+from exactdraw.loops import iterate
 
-_POINTS, _MAX_PASSES = 16, 24
+_POINTS_PER_PASS = 16
+_MAX_PASSES = 24
 
 
 class Extent(NamedTuple):
@@ -27,35 +21,65 @@ class Extent(NamedTuple):
     ends: Array
     alive: Array
     """The ends, moved in by a rounding where the target is not finite at them."""
+    past: Array
+    """The nearest points at which the target was found to be negligible or not finite."""
     at_bound: Array
     at_edge: Array
     """Whether the support ends here although no bound says so."""
 
     @property
     def abrupt(self) -> Array:
+        """Whether the support ends here, for either reason."""
         return self.at_bound | self.at_edge
 
 
-def find(be: Backend, target: Target, found: Survey) -> Extent:
-    """Where the target has fallen by `NEGLIGIBLE`, or else where its support ends."""
-    xp, flanks, centre = be.xp, found.flanks, found.centre
-    side = column(be, [-1, 1], centre.x)
+class Crossing(NamedTuple):
+    """A bracket of the place where a log density falls through a level."""
+
+    passes: Array | int
+    inner: Array
+    outer: Array
+    outer_is_finite: Array
+    active: Array
+
+    @property
+    def num_evals(self) -> Array | int:
+        """The evaluations for the two sides of a lane."""
+        return 2 * _POINTS_PER_PASS * self.passes
+
+
+def find(be: Backend, target: Target, survey: Survey) -> tuple[Extent, Array | int]:
+    """Where each lane has fallen by `NEGLIGIBLE` or ends, and the evaluations in each lane."""
+    xp = be.xp
+    flanks = survey.flanks
+    side = sides(be, survey.span)
     # A concave target is below each tangent, so it has fallen far enough where a tangent has.
-    beyond = flanks.x + side * (NEGLIGIBLE + 1) / xp.abs(flanks.slope)
-    limits = xp.clip(found.limits, *interior(be, target))
-    beyond = xp.where((side * flanks.slope < 0) & (side * beyond < side * limits), beyond, limits)
-    start = xp.broadcast_to(centre.x, beyond.shape)
-    beyond = xp.where(found.fault == 0, beyond, start)
-    inner, outer, fell = _narrow(
-        be, lambda x: evaluate(be, target, x), start, beyond, centre.value - NEGLIGIBLE, found.span
-    )
-    alive, bounds = xp.where(fell, outer, inner), xp.stack([target.low, target.high])
-    at_bound = xp.abs(alive - bounds) <= 4 * _grain(be, alive, found.span)
-    at_edge = ~at_bound & (xp.abs(outer - inner) < found.span / 1000)
-    return Extent(xp.where(at_bound, bounds, alive), alive, at_bound, at_edge)
+    by_tangent = flanks.x + side * (NEGLIGIBLE + 1) / xp.abs(flanks.slope)
+    limits = xp.clip(survey.limits, *interior(be, target))
+    tangent_is_nearer = (side * flanks.slope < 0) & (side * by_tangent < side * limits)
+    inner = xp.broadcast_to(survey.centre.x, limits.shape)
+    outer = xp.where(survey.fault == 0, xp.where(tangent_is_nearer, by_tangent, limits), inner)
+    crossing = _cross(be, target, inner, outer, survey.centre.value - NEGLIGIBLE, survey.span)
+
+    alive = xp.where(crossing.outer_is_finite, crossing.outer, crossing.inner)
+    bounds = xp.stack([target.low, target.high])
+    at_bound = is_near(be, alive, bounds, survey.span)
+    at_edge = ~at_bound & (xp.abs(crossing.outer - crossing.inner) < survey.span / 1000)
+    extent = Extent(xp.where(at_bound, bounds, alive), alive, crossing.outer, at_bound, at_edge)
+    return extent, crossing.num_evals
 
 
-def motion(be: Backend, target: Target, found: Survey, extent: Extent) -> Array:
+def find_edge(be: Backend, target: Target, inner: Array, outer: Array, span: Array) -> Crossing:
+    """Bracket the first edge of the support from `inner` to `outer`, to within a rounding."""
+    return _cross(be, target, inner, outer, -math.inf, span)
+
+
+def is_near(be: Backend, x: Array, other: Array, span: Array) -> Array:
+    """Whether two points are too close for a target of this span to tell them apart."""
+    return be.xp.abs(x - other) <= 4 * _grain(be, x, span)
+
+
+def motion(be: Backend, target: Target, survey: Survey, extent: Extent) -> Array:
     """Zeros that carry the gradient of each end in the bounds and in the parameters."""
     xp = be.xp
     bounds = xp.where(extent.at_bound, xp.stack([target.low, target.high]), 0.0)
@@ -63,78 +87,74 @@ def motion(be: Backend, target: Target, found: Survey, extent: Extent) -> Array:
     floats = [i for i, param in enumerate(target.params) if param.dtype == shift.dtype]
     if not floats:
         return shift
-    values = xp.stack([target.params[i] for i in floats])[:, None]
-    values = xp.where(extent.at_edge & xp.isfinite(values), values, 0.0)
+
+    params = xp.stack([target.params[i] for i in floats])[:, None]
+    params = xp.where(extent.at_edge & xp.isfinite(params), params, 0.0)
+    edge_rates = partial(_edge_rates, floats=floats)
     rates = be.cond(
-        xp.any(extent.at_edge & (found.fault == 0)),
-        lambda: be.without_gradients(
-            partial(_edge_rates, floats=floats), target, found.span, extent.ends
-        ),
-        lambda: xp.zeros_like(be.stop_gradient(values)),
+        xp.any(extent.at_edge & (survey.fault == 0)),
+        lambda: be.without_gradients(edge_rates, target, survey.span, extent.ends),
+        lambda: xp.zeros_like(be.stop_gradient(params)),
     )
     rates = xp.where(extent.at_edge, rates, 0.0)
-    return shift + xp.sum(rates * (values - be.stop_gradient(values)), axis=0)
+    return shift + xp.sum(rates * (params - be.stop_gradient(params)), axis=0)
 
 
 def _edge_rates(be: Backend, target: Target, span: Array, ends: Array, floats: list[int]) -> Array:
-    """How fast each edge moves with each float parameter, by central differences.
+    """How fast each edge moves with each of the parameters `floats`, by central differences.
 
     Automatic differentiation cannot see an edge such as that of `where(x > a, a - x, -inf)`.
     """
-    xp, params = be.xp, list(target.params)
+    xp = be.xp
     # Axes: the sign of the nudge, the nudged parameter, the side, the lane.
     signs = be.asarray(np.multiply.outer([-1, 1], np.eye(len(floats)))[..., None, None], span)
-    steps = []
+    params = list(target.params)
+    differences = []
     for place, i in enumerate(floats):
         size = xp.maximum(xp.abs(params[i]), xp.clip(span, max=1.0))
         params[i] = params[i] + signs[:, :, place] * math.sqrt(epsilon(be, span)) * size
-        steps.append(params[i][1, place] - params[i][0, place])
-    nudged, reach = target._replace(params=tuple(params)), column(be, [-1, 1], span) * span / 2
-    low, high = interior(be, target)
+        differences.append(params[i][1, place] - params[i][0, place])
+    nudged = target._replace(params=tuple(params))
+
     ends = xp.broadcast_to(ends, (2, len(floats), *ends.shape))
-    inner, outer = xp.clip(ends - reach, low, high), xp.clip(ends + reach, low, high)
-    edge, *_ = _narrow(be, lambda x: evaluate(be, nudged, x), inner, outer, -math.inf, span)
-    return (edge[1] - edge[0]) / xp.stack(steps)
+    reach = sides(be, span) * span / 2
+    inner = xp.clip(ends - reach, *interior(be, target))
+    outer = xp.clip(ends + reach, *interior(be, target))
+    edge = find_edge(be, nudged, inner, outer, span).inner
+    return (edge[1] - edge[0]) / xp.stack(differences)
 
 
-def _narrow(
-    be: Backend,
-    value_at: Callable[[Array], Array],
-    inner: Array,
-    outer: Array,
-    level: Any,
-    span: Array,
-) -> tuple[Array, Array, Array]:
-    """Bracket the first point past `inner` that is not above `level`, and tell if it is finite.
+def _cross(
+    be: Backend, target: Target, inner: Array, outer: Array, level: Array | float, span: Array
+) -> Crossing:
+    """Bracket the first point from `inner` to `outer` at which the target is not above `level`.
 
-    A finite one is found roughly, and an edge of the support to the last bit.
+    A point where it is finite is found roughly, and an edge of the support to the last bit.
     """
-    xp, start = be.xp, inner
-    fractions = column(be, np.arange(1, _POINTS + 1) / _POINTS, inner)
+    xp = be.xp
+    fractions = column(be, np.arange(1, _POINTS_PER_PASS + 1) / _POINTS_PER_PASS, inner)
 
-    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        passes, inner, outer, fell, active = state
-        x = outer - (1 - fractions) * (outer - inner)
-        value = value_at(x)
+    def step(old: Crossing) -> Crossing:
+        def point(fraction: Array) -> Array:
+            return old.outer - (1 - fraction) * (old.outer - old.inner)
+
+        value = evaluate(be, target, point(fractions))
         first_low = xp.min(xp.where(value > level, 2.0, fractions), axis=0)
-        before, first = fractions < first_low, fractions == first_low
-        outward = xp.sign(outer - inner)
-        new_inner = outward * xp.max(outward * xp.where(before, x, inner), axis=0)
-        new_outer = outward * xp.min(outward * xp.where(before, outer, x), axis=0)
-        fell = xp.where(active, xp.any(first & (value > -math.inf), axis=0), fell)
-        active &= outward != 0
-        inner, outer = xp.where(active, new_inner, inner), xp.where(active, new_outer, outer)
-        enough = xp.where(fell, xp.abs(inner - start) / 3, 0.0) + _grain(be, inner, span)
-        return passes + 1, inner, outer, fell, active & (xp.abs(outer - inner) > enough)
+        is_finite = xp.any((fractions == first_low) & (value > -math.inf), axis=0)
+        last_high = xp.clip(first_low - 1 / _POINTS_PER_PASS, max=1.0)
+        new_inner = xp.where(old.active & (last_high > 0), point(last_high), old.inner)
+        new_outer = xp.where(old.active & (first_low < 1), point(first_low), old.outer)
+        is_finite = xp.where(old.active, is_finite, old.outer_is_finite)
 
-    never = xp.zeros_like(inner, dtype=xp.bool)
-    _, inner, outer, fell, _ = be.while_loop(
-        lambda state: (state[0] < _MAX_PASSES) & xp.any(state[-1]),
-        step,
-        (0, inner, outer, never, ~never),
-    )
-    return inner, outer, fell
+        roughly = xp.where(is_finite, xp.abs(new_inner - inner) / 3, 0.0)
+        is_open = xp.abs(new_outer - new_inner) > roughly + _grain(be, new_inner, span)
+        return Crossing(old.passes + 1, new_inner, new_outer, is_finite, old.active & is_open)
+
+    nowhere = xp.zeros_like(inner, dtype=xp.bool)
+    first = Crossing(0, inner, outer, nowhere, ~nowhere)
+    return iterate(be, lambda crossing: xp.any(crossing.active), step, first, _MAX_PASSES)
 
 
 def _grain(be: Backend, x: Array, span: Array) -> Array:
+    """The smallest distance from `x` that is worth resolving."""
     return epsilon(be, x) * be.xp.maximum(be.xp.abs(x), span)

@@ -1,4 +1,4 @@
-"""What can be wrong with a target. Each lane carries a code, and adapters raise where they can."""
+"""What can be wrong with a target. Each lane carries a code, which becomes an error or a NaN."""
 
 from enum import IntEnum
 
@@ -8,6 +8,8 @@ from exactdraw.backend import Array, Backend
 
 
 class Fault(IntEnum):
+    """The code of a lane."""
+
     NONE = 0
     BAD_INPUT = 1
     NO_SUPPORT = 2
@@ -16,6 +18,7 @@ class Fault(IntEnum):
     NOT_CONCAVE = 5
     UNSETTLED = 6
     OTHER_ENVELOPE = 7
+    OVERFLOW = 8
 
 
 _MESSAGES = {
@@ -44,18 +47,21 @@ _MESSAGES = {
     Fault.OTHER_ENVELOPE: (
         "envelope was built for another log_density or other bounds. Leave it out to build anew"
     ),
+    Fault.OVERFLOW: (
+        "exp(log_density) is not integrable, or log_density overflows where there is still mass. "
+        "Check that it falls on both sides, and write it with stable functions such as softplus, "
+        "log_sigmoid and logaddexp. If its support does end there, give that end as low or high"
+    ),
 }
 
 
 class TargetError(ValueError):
     """A target cannot be drawn from or integrated."""
 
-    fault = Fault.NONE
 
-
-def flag(be: Backend, fault: Array, found: Array, kind: Fault) -> Array:
-    """Record `kind` where it is `found`. An earlier fault stays, as it is the likelier cause."""
-    return be.xp.where(found & (fault == 0), int(kind), fault)
+def flag(be: Backend, fault: Array, where: Array, kind: Fault) -> Array:
+    """`fault`, with `kind` recorded `where` it was found. An earlier one is the likelier cause."""
+    return be.xp.where(where & (fault == 0), int(kind), fault)
 
 
 def or_nan(be: Backend, x: Array, fault: Array) -> Array:
@@ -65,11 +71,12 @@ def or_nan(be: Backend, x: Array, fault: Array) -> Array:
 
 def raise_any(be: Backend, fault: Array) -> None:
     """Raise the first fault of a batch, unless the host is tracing."""
-    if not be.is_concrete(fault) or not (codes := be.to_numpy(fault)).any():
+    if not be.is_concrete(fault):
+        return
+    codes = be.to_numpy(fault)
+    if not codes.any():
         return
     first = tuple(np.argwhere(codes)[0].tolist())
     kind = Fault(int(codes[first]))
     place = f"In batch element {first} ({np.count_nonzero(codes)} in all), " if first else ""
-    error = TargetError(f"{place}{_MESSAGES[kind]}.")
-    error.fault = kind
-    raise error
+    raise TargetError(f"{place}{_MESSAGES[kind]}.")

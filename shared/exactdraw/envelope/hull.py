@@ -2,7 +2,7 @@
 
 Pieces lie on the leading axis, so every field has shape (K, *lanes). The hull lies above a concave
 function. For any other tangents it is still a proper density, and `propose` draws from exactly the
-function that `height` evaluates.
+function that `height` evaluates (Gilks and Wild 1992, section 2.2).
 """
 
 from collections.abc import Iterable
@@ -29,7 +29,12 @@ class Hull(NamedTuple):
 
 
 def build(
-    be: Backend, points: Array, values: Array, slopes: Array, low: Array, high: Array
+    be: Backend,
+    points: Array,
+    values: Array,
+    slopes: Array,
+    low: Array | float,
+    high: Array | float,
 ) -> Hull:
     """The hull of the tangents at ascending `points` of [low, high], which may repeat.
 
@@ -37,15 +42,16 @@ def build(
     `low` and `high` are arrays or numbers that broadcast with the lanes.
     """
     xp = be.xp
-    low, high = (xp.broadcast_to(be.asarray(x, points), points[:1].shape) for x in (low, high))
-    edges = xp.concat([low, crossings(be, points, values, slopes), high])
+    first, last = (xp.broadcast_to(be.asarray(x, points), points[:1].shape) for x in (low, high))
+    edges = xp.concat([first, crossings(be, points, values, slopes), last])
     return from_lines(be, edges, points, values, slopes)
 
 
 def of_chords(be: Backend, points: Array, values: Array) -> Hull:
     """The chords between ascending `points`, which lie below a concave function."""
-    xp, gap = be.xp, points[1:] - points[:-1]
-    slopes = xp.where(gap > 0, (values[1:] - values[:-1]) / gap, 0.0)
+    xp = be.xp
+    width = points[1:] - points[:-1]
+    slopes = xp.where(width > 0, (values[1:] - values[:-1]) / width, 0.0)
     higher = xp.where(slopes > 0, points[1:], points[:-1])
     return from_lines(be, points, higher, xp.maximum(values[1:], values[:-1]), slopes)
 
@@ -53,13 +59,15 @@ def of_chords(be: Backend, points: Array, values: Array) -> Hull:
 def from_lines(be: Backend, edges: Array, points: Array, values: Array, slopes: Array) -> Hull:
     """The hull that follows the line through `points[k]` from `edges[k]` to `edges[k + 1]`."""
     xp = be.xp
-    left, right = edges[:-1], edges[1:]
+    left = edges[:-1]
+    right = edges[1:]
     rising = slopes > 0
     anchor = xp.where(rising, right, left)
     peak = values + slopes * (anchor - points)
     # A flat piece is given a fall too small to see, so that one formula serves every slope.
     least_fall = be.asarray(xp.finfo(points.dtype).eps, points)
-    width, steepness = right - left, xp.abs(slopes)
+    width = right - left
+    steepness = xp.abs(slopes)
     length = xp.minimum(1 / steepness, width / least_fall)
     decay = xp.expm1(-xp.maximum(steepness * width, least_fall))
     log_mass = peak + xp.log(-decay * length)
@@ -67,7 +75,10 @@ def from_lines(be: Backend, edges: Array, points: Array, values: Array, slopes: 
 
 
 def propose(be: Backend, hull: Hull, pick: Array, place: Array) -> tuple[Array, Array]:
-    """One draw in each lane from two uniforms, and the hull's height at the draw."""
+    """One draw in each lane, and the hull's height at it.
+
+    The uniforms `pick` choose the piece, and the uniforms `place` the point within it.
+    """
     xp = be.xp
     mass = xp.exp(hull.log_mass - xp.max(hull.log_mass, axis=0))
     *before, total = accumulate(mass)
@@ -98,14 +109,16 @@ def quantiles(be: Backend, hull: Hull, fractions: Array) -> tuple[Array, Array]:
     wanted = fractions * mass_so_far[-1]
     piece = be.searchsorted(mass_so_far[1:-1], wanted)
     share = xp.clip((wanted - be.take(mass_so_far, piece)) / be.take(mass, piece), 0.0, 1.0)
-    return _place(be, hull, piece, xp.where(be.take(hull.slope, piece) > 0, 1 - share, share))
+    from_anchor = xp.where(be.take(hull.slope, piece) > 0, 1 - share, share)
+    return _place(be, hull, piece, from_anchor)
 
 
 def crossings(be: Backend, points: Array, values: Array, slopes: Array) -> Array:
     """Where each tangent meets the next, clipped to lie between their points."""
     xp = be.xp
     info = xp.finfo(points.dtype)
-    left, right, before, after = points[:-1], points[1:], slopes[:-1], slopes[1:]
+    left, right = points[:-1], points[1:]
+    before, after = slopes[:-1], slopes[1:]
     excess = values[1:] - values[:-1] - after * (right - left)
     crossing = left + excess / (before - after + float(info.smallest_normal))
     # Rounding must favour the flatter tangent: one step too far up a huge slope is a huge spike.
@@ -123,11 +136,13 @@ def _select(be: Backend, passed: Iterable[Array], *fields: Array) -> list[Array]
 
 
 def _masses(be: Backend, hull: Hull) -> tuple[Array, Array]:
+    """The relative mass of each piece of one hull, and the mass before each edge."""
     mass = be.xp.exp(hull.log_mass - be.xp.max(hull.log_mass))
     return mass, be.xp.cumulative_sum(mass, include_initial=True)
 
 
 def _place(be: Backend, hull: Hull, piece: Array, place: Array) -> tuple[Array, Array]:
+    """`_invert` in the given pieces of one hull."""
     fields = be.xp.stack([hull.anchor, hull.peak, hull.scale, hull.decay])
     return _invert(be, hull, place, *be.take(fields, piece))
 

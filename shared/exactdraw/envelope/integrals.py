@@ -12,10 +12,14 @@ from exactdraw.backend import Array, Backend
 from exactdraw.envelope import extent as extents
 from exactdraw.envelope import panels as paneling
 from exactdraw.envelope.panels import NODES, WEIGHTS, Panels
-from exactdraw.envelope.target import Target, column, evaluate_smoothly, tangent
+from exactdraw.envelope.search import Survey
+from exactdraw.envelope.tangent import tangent_at
+from exactdraw.envelope.target import Target, column, evaluate_smoothly
 
-# Below this log density the panels end too soon to give a tail to relative accuracy.
-_DEEP, _DEEP_REACH = -20.0, 24.0
+# Below this log density the panels end too soon to give a tail to relative accuracy. Such a tail
+# gets a panel of its own, across which its tangent falls by `_DEEP_FALL`.
+_DEEP = -20.0
+_DEEP_FALL = 24.0
 
 
 class Grid(NamedTuple):
@@ -25,6 +29,10 @@ class Grid(NamedTuple):
     panels: Panels
     edges: Array
     """Those of the panels, with their gradients."""
+
+    @property
+    def survey(self) -> Survey:
+        return self.panels.survey
 
 
 class Masses(NamedTuple):
@@ -38,81 +46,99 @@ class Masses(NamedTuple):
         return self.before[-1]
 
 
-def grid(be: Backend, target: Target) -> Grid:
+def make_grid(be: Backend, target: Target) -> Grid:
+    """Lay the panels of each lane, and tie their edges to the ends of its support."""
     panels = be.without_gradients(paneling.lay, target)
-    shift, ends = extents.motion(be, target, panels.found, panels.extent), panels.extent.ends
-    along = be.xp.where(panels.fault == 0, (panels.edges - ends[0]) / (ends[1] - ends[0]), 0.0)
+    shift = extents.motion(be, target, panels.survey, panels.extent)
+    first, last = panels.extent.ends
+    along = be.xp.where(panels.survey.fault == 0, (panels.edges - first) / (last - first), 0.0)
     return Grid(target, panels, panels.edges + shift[0] + along * (shift[1] - shift[0]))
 
 
 def per_panel(
     be: Backend, grid: Grid, weight: Callable[[Array, Array], Array] | None = None
 ) -> Array:
-    """Each panel's integral of the density times `weight(z, log density)`, for z in spans.
+    """Each panel's integral of the density, or of the density times `weight(z, log density)`.
 
-    `weight` may add an axis after those of the node and of the panel.
+    z is the distance from the centre in spans. `weight` gives several functions at once, on an
+    axis after those of the node and of the panel.
     """
-    xp, found, alive = be.xp, grid.panels.found, grid.panels.extent.alive
+    xp = be.xp
+    centre = grid.survey.centre
+    span = grid.survey.span
+    alive = grid.panels.extent.alive
 
     def integrate(left: Array, right: Array) -> Array:
         x = left + column(be, NODES, left) * (right - left)
-        fixed = be.stop_gradient(x)
         # A node next to an end may round past it. It is moved back, and keeps its gradient.
+        fixed = be.stop_gradient(x)
         x = xp.clip(fixed, alive[0], alive[1]) + (x - fixed)
-        value = grid.target.log_density(x, *grid.target.params) - found.centre.value
-        mass = column(be, WEIGHTS, left) * xp.exp(value) * ((right - left) / found.span)
+        value = grid.target.log_density(x, *grid.target.params) - centre.value
+        mass = column(be, WEIGHTS, left) * xp.exp(value) * ((right - left) / span)
         if weight is not None:
-            mass = mass[:, :, None] * weight((x - found.centre.x) / found.span, value)
+            mass = mass[:, :, None] * weight((x - centre.x) / span, value)
         return xp.sum(mass, axis=0)
 
-    return be.map_rows(integrate, grid.panels.count, grid.edges[:-1], grid.edges[1:])
+    return be.map_rows(integrate, grid.panels.size, grid.edges[:-1], grid.edges[1:])
 
 
 def masses(be: Backend, grid: Grid) -> Masses:
-    xp, mass = be.xp, per_panel(be, grid)
-    before, after = (
-        xp.cumulative_sum(rows, axis=0, include_initial=True)
-        for rows in (mass, xp.flip(mass, axis=0))
-    )
+    """The running sums of the panels from both ends, so that each tail is accurate."""
+    xp = be.xp
+    mass = per_panel(be, grid)
+    both_ways = xp.stack([mass, xp.flip(mass, axis=0)])
+    before, after = xp.cumulative_sum(both_ways, axis=1, include_initial=True)
     return Masses(before, xp.flip(after, axis=0))
 
 
 def density(be: Backend, grid: Grid, x: Array) -> Array:
     """The density relative to that at the centre, which is the mass per span."""
-    found = grid.panels.found
-    value = evaluate_smoothly(be, grid.target, x, found.centre.x)
-    return be.xp.exp(value - found.centre.value)
+    centre = grid.survey.centre
+    return be.xp.exp(evaluate_smoothly(be, grid.target, x, centre.x) - centre.value)
 
 
 def tail(be: Backend, grid: Grid, sums: Masses, x: Array, upper: Array) -> Array:
     """The mass above `x` where `upper`, and below it elsewhere. `x` is finite, of shape (n, lanes).
 
-    The smaller tail is accurate relative to its own size.
+    It is the mass beyond the next edge, and that of the stretch from `x` to that edge. The smaller
+    tail is accurate relative to its own size.
     """
-    xp, panels, fixed = be.xp, grid.panels, be.stop_gradient(x)
-    edge = be.searchsorted(panels.edges[1:-1].T, fixed.T).T + upper
-    end = be.gather(grid.edges, edge, axis=0)
+    xp = be.xp
+    fixed = be.stop_gradient(x)
+    edges = grid.panels.edges
+    next_edge = be.searchsorted(edges[1:-1].T, fixed.T).T + upper
+    end = be.gather(grid.edges, next_edge, axis=0)
     beyond = xp.where(
-        upper, be.gather(sums.after, edge, axis=0), be.gather(sums.before, edge, axis=0)
+        upper, be.gather(sums.after, next_edge, axis=0), be.gather(sums.before, next_edge, axis=0)
     )
 
-    target, centre = grid.target, panels.found.centre
-    low, high = be.stop_gradient(target.low), be.stop_gradient(target.high)
-    inside = (fixed > low) & (fixed < high)
-    here = be.without_gradients(tangent, target, xp.where(inside, fixed, centre.x), centre.x)
-    deep_end = xp.clip(fixed - _DEEP_REACH / here.slope, low, high)
-    ends_softly = ~panels.extent.abrupt
-    deep = (here.value - centre.value < _DEEP) & (upper == (here.slope < 0))
-    deep &= xp.where(upper, ends_softly[1], ends_softly[0]) & (xp.abs(deep_end) < math.inf)
-    end, beyond = xp.where(deep, deep_end, end), xp.where(deep, 0.0, beyond)
-    x = xp.where(deep | ((fixed >= panels.edges[0]) & (fixed <= panels.edges[-1])), x, end)
-
-    width = end - x
+    is_deep, deep_end = _deep_tail(be, grid, fixed, upper)
+    end = xp.where(is_deep, deep_end, end)
+    beyond = xp.where(is_deep, 0.0, beyond)
+    on_panels = (fixed >= edges[0]) & (fixed <= edges[-1])
+    start = xp.where(is_deep | on_panels, x, end)
+    width = end - start
 
     # One node at a time, so that memory stays in proportion to x.
-    def node(total: Array, rule: tuple[Array, Array]) -> tuple[Array, None]:
-        return total + rule[1] * density(be, grid, x + rule[0] * width), None
+    def add_node(total: Array, rule: tuple[Array, Array]) -> tuple[Array, None]:
+        node, weight = rule
+        return total + weight * density(be, grid, start + node * width), None
 
     rule = be.asarray(NODES, x), be.asarray(WEIGHTS, x)
-    average, _ = be.scan(node, xp.zeros_like(width), rule)
-    return beyond + average * (xp.where(upper, width, -width) / panels.found.span)
+    average, _ = be.scan(add_node, xp.zeros_like(width), rule)
+    return beyond + average * (xp.where(upper, width, -width) / grid.survey.span)
+
+
+def _deep_tail(be: Backend, grid: Grid, x: Array, upper: Array) -> tuple[Array, Array]:
+    """Whether the tail from the constant `x` needs a panel of its own, and where that ends."""
+    xp = be.xp
+    centre = grid.survey.centre
+    low = be.stop_gradient(grid.target.low)
+    high = be.stop_gradient(grid.target.high)
+    inside = xp.where((x > low) & (x < high), x, centre.x)
+    here = be.without_gradients(tangent_at, grid.target, inside, centre.x)
+    end = xp.clip(x - _DEEP_FALL / here.slope, low, high)
+
+    abrupt = grid.panels.extent.abrupt
+    fades_out = ~xp.where(upper, abrupt[1], abrupt[0]) & (upper == (here.slope < 0))
+    return (here.value - centre.value < _DEEP) & fades_out & (xp.abs(end) < math.inf), end

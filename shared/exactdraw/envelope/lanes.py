@@ -1,86 +1,117 @@
-"""A few draws from each of many targets, by rejection from each one's three-tangent hull."""
+"""A few draws from each of many targets, by rejection from each one's three-tangent hull.
+
+Such a hull accepts about 7 proposals in 8, so adapting it would not repay the cost
+(Hörmann, Leydold and Derflinger 2004, Automatic Nonuniform Random Variate Generation, chapter 4).
+"""
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 from exactdraw.backend import Array, Backend, Key
 from exactdraw.envelope import hull as hulls
+from exactdraw.envelope import inspection, search
 from exactdraw.envelope.faults import Fault, flag, or_nan
-from exactdraw.envelope.search import survey
 from exactdraw.envelope.target import Target, evaluate, interior
+from exactdraw.loops import iterate
 
-_TRIES_PER_PASS, _MAX_PASSES = 6, 400
+_TRIES_PER_PASS = 6
+_MAX_PASSES = 2400
 
 
-def draw(be: Backend, target: Target, key: Key, count: int) -> tuple[Array, Array]:
-    """Draws of shape (count, lanes), and each lane's fault."""
-    xp, lanes = be.xp, target.low.shape[0]
-    found = survey(be, target, thrifty=lanes > 1024)
-    hull, (low, high), top = found.hull(be), interior(be, target), found.centre.value
-    floor = xp.min(found.flanks.value, axis=0) - top - found.slack
-    # A failed lane has no hull, and a host may refuse to evaluate at NaN.
-    low, high = (xp.where(found.fault == 0, end, (low + high) / 2) for end in (low, high))
+class Proposals(NamedTuple):
+    """Points that have faced the rejection test."""
 
-    def attempt(key: Key, tries: int, pick: Callable[[Array], Array]) -> tuple[Array, Array]:
-        own = hulls.Hull(*(pick(field)[:, None] for field in hull))
-        u = be.uniform(key, (3, tries, own.peak.shape[-1]), top)
-        x, height = hulls.propose(be, own, u[0], u[1])
-        x = xp.where(x > pick(low), xp.minimum(x, pick(high)), pick(low))
+    x: Array
+    excess: Array
+    """The target's height above the hull, or NaN where the point was rejected."""
+
+
+def draw(be: Backend, key: Key, target: Target, count: int) -> tuple[Array, Array]:
+    """Independent draws of shape (count, lanes), NaN where there is a fault, and the faults."""
+    xp = be.xp
+    lanes = target.low.shape[0]
+    audit_key, first_key, retry_key = be.split(key, 3)
+    survey, _ = search.explore(be, target)
+    fault = inspection.audit(be, audit_key, target, survey)
+    hull = survey.hull(be)
+    top = survey.centre.value
+    floor = xp.min(survey.flanks.value, axis=0) - top - survey.slack
+    low, high = interior(be, target)
+
+    def attempt(key: Key, tries: int, pick: Callable[[Array], Array]) -> Proposals:
+        """So many rows of proposals, for the lanes that `pick` takes from an array."""
+        own_hull = hulls.Hull(*(pick(field)[:, None] for field in hull))
+        u = be.uniform(key, (3, tries, own_hull.peak.shape[-1]), top)
+        x, height = hulls.propose(be, own_hull, u[0], u[1])
+        x = keep_inside(be, x, pick(low), pick(high))
         value = evaluate(be, target.map(pick), x) - pick(top)
         excess = xp.where(xp.log(u[2]) < value - height, value - height, math.nan)
-        between = (x > pick(found.flanks.x[0])) & (x < pick(found.flanks.x[1]))
-        return x, xp.where(between & (value < pick(floor)), math.inf, excess)
+        # A dip between the flanks disproves concavity, and is passed on as an infinite excess.
+        between = (x > pick(survey.flanks.x[0])) & (x < pick(survey.flanks.x[1]))
+        return Proposals(x, xp.where(between & (value < pick(floor)), math.inf, excess))
 
-    def retry(key: Key, slots: Array) -> tuple[Array, Array]:
-        return attempt(key, _TRIES_PER_PASS, lambda part: be.take(part, slots % lanes))
+    def retry(key: Key, slots: Array) -> Proposals:
+        return attempt(key, _TRIES_PER_PASS, lambda array: be.take(array, slots % lanes))
 
-    first_key, key = be.split(key)
-    x, excess = attempt(first_key, count, lambda part: part)
-    excess = xp.where(found.fault == 0, excess, 0.0)
-    x, excess, _ = until_accepted(be, key, retry, xp.reshape(x, (-1,)), xp.reshape(excess, (-1,)))
-    x, excess = xp.reshape(x, (count, lanes)), xp.reshape(excess, (count, lanes))
-    # A proposal above the hull is always kept, and so is one in a dip between the flanks.
-    worst = xp.max(excess, axis=0)
-    fault = flag(be, found.fault, worst > found.slack, Fault.NOT_CONCAVE)
+    x, excess = attempt(first_key, count, lambda array: array)
+    excess = xp.where(fault == 0, excess, 0.0)
+    first = Proposals(xp.reshape(x, (-1,)), xp.reshape(excess, (-1,)))
+    accepted, _ = until_accepted(be, retry_key, retry, first)
+
+    worst = xp.max(xp.reshape(accepted.excess, (count, lanes)), axis=0)
+    fault = flag(be, fault, worst > survey.slack, Fault.NOT_CONCAVE)
     fault = flag(be, fault, xp.isnan(worst), Fault.UNSETTLED)
-    return or_nan(be, x, fault), fault
+    return or_nan(be, xp.reshape(accepted.x, (count, lanes)), fault), fault
+
+
+def keep_inside(be: Backend, x: Array, low: Array, high: Array) -> Array:
+    """`x` clipped to [low, high]. The NaN from the hull of a failed lane becomes `low`."""
+    return be.xp.where(x > low, be.xp.minimum(x, high), low)
+
+
+class _Retries(NamedTuple):
+    key: Key
+    proposals: Proposals
+    num_made: Array | int
 
 
 def until_accepted(
-    be: Backend,
-    key: Key,
-    retry: Callable[[Key, Array], tuple[Array, Array]],
-    x: Array,
-    excess: Array,
-) -> tuple[Array, Array, Any]:
-    """Replace the rejected proposals, and count the new ones.
+    be: Backend, key: Key, retry: Callable[[Key, Array], Proposals], proposals: Proposals
+) -> tuple[Proposals, Array | int]:
+    """Replace the rejected ones in a vector of proposals.
 
-    `excess` is the target's height above the hull, or NaN for a rejected proposal.
-    `retry(key, slots)` gives a few rows of fresh `x` and `excess` for those slots alone.
+    Args:
+        be: The backend.
+        key: A random key.
+        retry: Maps a key and some slots of the vector to a few rows of new proposals for them.
+        proposals: The first attempt.
+
+    Returns:
+        The proposals, which are all accepted unless the hull is hopeless, and the number made anew.
     """
-    xp, size = be.xp, x.shape[0]
+    xp = be.xp
+    size = proposals.x.shape[0]
+    slots_per_pass = size // 6 + 1 if size > 256 else size
 
-    def waiting(excess: Array, passes: Array) -> Array:
-        return xp.isnan(excess) & (passes < _MAX_PASSES)
+    def step(state: _Retries) -> _Retries:
+        key, retry_key = be.split(state.key)
+        slots = be.positions(xp.isnan(state.proposals.excess), slots_per_pass)
+        rows = retry(retry_key, slots)
+        x = rows.x[0]
+        excess = rows.excess[0]
+        for row in range(1, rows.x.shape[0]):
+            rejected = xp.isnan(excess)
+            x = xp.where(rejected, rows.x[row], x)
+            excess = xp.where(rejected, rows.excess[row], excess)
+        proposals = Proposals(
+            be.scatter(state.proposals.x, slots, x),
+            be.scatter(state.proposals.excess, slots, excess),
+        )
+        return _Retries(key, proposals, state.num_made + math.prod(rows.x.shape))
 
-    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        key, x, excess, passes, proposals = state
-        key, subkey = be.split(key)
-        slots = be.positions(waiting(excess, passes), size // 6 + 1 if size > 256 else size)
-        xs, excesses = retry(subkey, slots)
-        new_x, new_excess = xs[0], excesses[0]
-        for row in range(1, xs.shape[0]):
-            rejected = xp.isnan(new_excess)
-            new_x = xp.where(rejected, xs[row], new_x)
-            new_excess = xp.where(rejected, excesses[row], new_excess)
-        x, excess = be.scatter(x, slots, new_x), be.scatter(excess, slots, new_excess)
-        passes = be.scatter(passes, slots, be.take(passes, slots) + 1)
-        return key, x, excess, passes, proposals + math.prod(xs.shape)
+    def any_rejected(state: _Retries) -> Array:
+        return xp.any(xp.isnan(state.proposals.excess))
 
-    _, x, excess, _, proposals = be.while_loop(
-        lambda state: xp.any(waiting(*state[2:4])),
-        step,
-        (key, x, excess, xp.zeros_like(x, dtype=xp.int32), 0),
-    )
-    return x, excess, proposals
+    state = iterate(be, any_rejected, step, _Retries(key, proposals, 0), _MAX_PASSES)
+    return state.proposals, state.num_made
