@@ -75,9 +75,9 @@ def learn_proposal(
 ) -> HeavyTailedProposal:
     """A proposal q for `rejection`, trained to make the maximum of p / q small.
 
-    q is a mixture of a normalising flow, Gaussian bumps on the modes that a wide search finds, and
-    Student t and Cauchy tails. It needs the `flows` extra. Under `jit`, a fit that would have
-    raised `ValueError` gives a distribution whose draws are NaN.
+    q is a mixture of a normalising flow, Gaussian components on the modes that a wide search
+    finds, and Student t and Cauchy tails. It needs the `flows` extra. Under `jit`, a fit that would
+    have raised `ValueError` gives a distribution whose draws are NaN.
 
     Args:
         key: A random key.

@@ -28,7 +28,7 @@ def rejection(
     """Independent draws by rejection from `proposal`, under a given or a learned bound.
 
     `log_density` takes one point. It runs under `torch.vmap`. There a host distribution's
-    `log_prob` is -inf outside its support, and raises no error.
+    `log_prob` is -inf outside its support and under an invalid parameter, and raises no error.
 
     >>> import torch, pyro.distributions as dist, exactdraw_pyro as ed
     >>> wide = dist.Normal(torch.zeros(2), 2.0).to_event(1)

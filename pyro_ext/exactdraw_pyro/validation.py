@@ -5,8 +5,10 @@ hosts' classes. A `TorchFunctionMode` belongs to one thread and ends with its bl
 torch operation, and the call stack tells it on whose behalf the operation runs.
 """
 
+import functools
 import inspect
 import math
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from types import FrameType
@@ -16,6 +18,8 @@ import pyro.distributions as dist
 import torch
 from pyro.poutine.scale_messenger import ScaleMessenger
 from torch import Tensor
+from torch.distributions import Distribution, constraints
+from torch.distributions.utils import lazy_property
 from torch.overrides import TorchFunctionMode
 
 from exactdraw_pyro import private
@@ -46,6 +50,7 @@ _UNRESTRICTED_LOG_PROBS = {
     for name in _UNRESTRICTED_FAMILIES
     if hasattr(module, name)
 }
+_HOSTS = ("torch.", "pyro.")
 
 
 def unvalidated() -> AbstractContextManager[Any]:
@@ -63,7 +68,7 @@ def is_unvalidated() -> bool:
 
 
 def within_supports(fn: Callable[[Any], Tensor], x: Any) -> Tensor:
-    """`fn(x)`, unvalidated, and with a `log_prob` of -inf outside each distribution's support."""
+    """`fn(x)`, unvalidated, with each `log_prob` -inf where a value or a parameter is invalid."""
     with _WithinSupports() as mode:
         result = fn(x)
     return mode.restrict(result, stack=[])
@@ -89,9 +94,9 @@ class _Unvalidated(TorchFunctionMode):
 
 
 class _LogProbCall(NamedTuple):
-    """A call of `log_prob`: whether its value is in the support, and its newest tensor."""
+    """A call of `log_prob`: where it is valid, if that is in question, and its newest tensor."""
 
-    supported: Tensor
+    valid: Tensor | None
     newest: Tensor | None
 
 
@@ -107,12 +112,12 @@ class _WithinSupports(_Unvalidated):
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        stack = [frame for frame in _call_stack() if frame.f_code in _UNRESTRICTED_LOG_PROBS]
+        stack = [frame for frame in _call_stack() if frame.f_code.co_name == "log_prob"]
         args, kwargs = self.restrict((args, kwargs), stack)
         result = super().__torch_function__(func, types, args, kwargs)
         for frame in stack:
             if frame not in self._calls:
-                self._calls[frame] = _LogProbCall(_supported(frame), None)
+                self._calls[frame] = _LogProbCall(_validity(frame), None)
             if torch.is_tensor(result):
                 self._calls[frame] = self._calls[frame]._replace(newest=result)
         return result
@@ -120,9 +125,9 @@ class _WithinSupports(_Unvalidated):
     def restrict(self, tree: Any, stack: list[FrameType]) -> Any:
         """`tree`, with -inf put into the results of the calls that are no longer on `stack`."""
         for frame in [frame for frame in self._calls if frame not in stack]:
-            supported, result = self._calls.pop(frame)
-            if result is not None:
-                restricted = torch.where(supported, self._substitute(result), -math.inf)
+            valid, result = self._calls.pop(frame)
+            if valid is not None and result is not None:
+                restricted = torch.where(valid, self._substitute(result), -math.inf)
                 self._restricted[id(result)] = result, restricted
         if not self._restricted:
             return tree
@@ -132,6 +137,36 @@ class _WithinSupports(_Unvalidated):
         return self._restricted[id(x)][1] if id(x) in self._restricted else x
 
 
-def _supported(log_prob_frame: FrameType) -> Tensor:
+def _validity(log_prob_frame: FrameType) -> Tensor | None:
+    """Where a call of `log_prob` has valid arguments, or None if there is nothing to check."""
     arguments = log_prob_frame.f_locals
-    return arguments["self"].support.check(torch.as_tensor(arguments["value"]))
+    law = arguments.get("self")
+    # A user's own `log_prob` is left as it is written.
+    if not isinstance(law, Distribution) or not log_prob_frame.f_globals["__name__"].startswith(
+        _HOSTS
+    ):
+        return None
+    checks = list(_parameter_checks(law))
+    if log_prob_frame.f_code in _UNRESTRICTED_LOG_PROBS:
+        checks.append(law.support.check(torch.as_tensor(arguments["value"])))
+    return functools.reduce(operator.and_, checks) if checks else None
+
+
+def _parameter_checks(law: Distribution) -> Iterator[Tensor]:
+    """For each parameter with bounds on its elements, which laws of the batch respect them."""
+    try:
+        declared = law.arg_constraints
+    except NotImplementedError:
+        return
+    for name, constraint in declared.items():
+        if constraint in (constraints.real, constraints.real_vector):
+            continue
+        if constraints.is_dependent(constraint):
+            continue
+        if constraint.event_dim and not isinstance(constraint, constraints.independent):
+            continue
+        if isinstance(getattr(type(law), name, None), lazy_property) and name not in vars(law):
+            continue
+        valid = constraint.check(getattr(law, name))
+        if torch.is_tensor(valid) and valid.shape == law.batch_shape:
+            yield valid

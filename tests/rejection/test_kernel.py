@@ -5,39 +5,43 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from exactdraw.rejection import chain
+from exactdraw.rejection import chain, components, fitting
 from exactdraw_pyro.backend import TORCH
 
 
-@pytest.mark.parametrize("log_bound", [-5.0, 5.5])
-def test_step_keeps_the_target_under_any_bound(host, be, log_bound):
+def test_step_keeps_the_target_under_any_bound(host, be):
     """A poor proposal, under a bound that is far too low or one that rejects most proposals."""
-    mean, size = 0.7, 600
-    starts = host.array(np.random.default_rng(0).normal(mean, 1, (size, 2)))
+    mean = 0.7
+    starts = host.array(np.random.default_rng(0).normal(mean, 1, (600, 2)))
     frozen = chain.untrained(be, 0 * starts[0])
     frame = frozen.frame._replace(centre=frozen.frame.centre - 0.3)
+    law_of_sum = stats.norm(2 * mean, math.sqrt(2))
 
     def target(x):
         return -((x - mean) ** 2).sum(-1) / 2
 
     @host.jit
-    def step(key, point):
+    def step(key, log_bound, point):
         return chain.step(be, key, target, frozen, frame, log_bound, point)[0]
 
-    keys = be.split(host.key() if host.name == "numpyro" else None, size)
-    ends = np.stack([host.numpy(step(key, x)) for key, x in zip(keys, starts, strict=True)])
-    assert stats.kstest(ends.sum(axis=1), stats.norm(2 * mean, math.sqrt(2)).cdf).pvalue > 1e-4
-    assert 0.15 < np.mean(ends != host.numpy(starts)) < 0.9
+    keys = be.split(host.key() if host.name == "numpyro" else None, len(starts))
+    for log_bound in (-5.0, 5.5):
+        ends = [step(key, log_bound, x) for key, x in zip(keys, starts, strict=True)]
+        ends = np.stack([host.numpy(end) for end in ends])
+        assert stats.kstest(ends.sum(axis=1), law_of_sum.cdf).pvalue > 1e-4
+        assert 0.15 < np.mean(ends != host.numpy(starts)) < 0.9
 
 
-def test_proposal_follows_a_target_that_moves_shrinks_and_sinks(pyro_host):
-    """Once trained on a standard normal, it meets one that is 50 of its own widths away."""
+def test_proposal_follows_a_target_that_moves_shrinks_and_sinks(pyro_host, monkeypatch):
+    """Once fitted to a standard normal, it meets one that is 50 of its own widths away."""
     host = pyro_host
     be = TORCH
 
     def normal(mean, sd, height):
         return lambda x: height - (((x - mean) / sd) ** 2).sum(-1) / 2
 
+    standard = components.standard_mixture(be, host.array([0.0, 0.0]))
+    monkeypatch.setattr(fitting, "fit", lambda *_: (standard, None))
     frozen = chain.learn(be, None, normal(0, 1, 0), host.array([0.0, 0.0]))
     target, point, moves = normal(10, 0.2, -300), host.array([10.0, 10.0]), []
     placing = chain.follow(be, target, frozen)

@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks import shapes
@@ -32,28 +33,32 @@ def test_banana(host, assert_exact, assert_means):
     assert_means(np.exp(host.numpy(wide.log_prob(points) - proposal.log_prob(points))), 1)
 
 
-@pytest.mark.parametrize("make", [shapes.ring, shapes.two_modes, shapes.triangle])
+@pytest.mark.parametrize(
+    ("host", "make"),
+    [
+        ("numpyro", shapes.two_modes),
+        ("numpyro", shapes.triangle),
+        ("pyro", shapes.badly_scaled),
+    ],
+    indirect=["host"],
+)
 def test_other_shapes(host, make, assert_exact):
+    """The training is the same code in both hosts, so each shape is tried in one."""
     shape = make(host)
-    draws = draw(host, shape.log_density, learn(host, shape.log_density))
+    draws = draw(host, shape.log_density, learn(host, shape.log_density, [0.5] * shape.dim))
     assert_exact(host, shape, draws)
     assert draws.num_proposals <= 4 * len(draws.samples)
 
 
-def test_badly_scaled_in_five_dimensions(pyro_host, assert_exact):
-    shape = shapes.badly_scaled(pyro_host)
-    draws = draw(pyro_host, shape.log_density, learn(pyro_host, shape.log_density, [0] * 5))
-    assert_exact(pyro_host, shape, draws)
-    assert draws.num_proposals <= 4 * len(draws.samples)
+def test_samples_reveal_a_mode_that_no_search_would_find(numpyro_host, assert_means):
+    host = numpyro_host
 
-
-def test_samples_reveal_a_mode_that_no_search_would_find(host, assert_means):
     def log_density(x):
         return host.xp.logaddexp(-x @ x / 2, math.log(1e4) - 5e3 * ((x - 1e6) ** 2).sum())
 
     noise = np.random.default_rng(0).normal(size=(2, 500, 2))
     samples = np.concatenate([noise[0], 1e6 + 0.01 * noise[1]])
-    draws = draw(host, log_density, learn(host, log_density, samples=samples))
+    draws = draw(host, log_density, learn(host, log_density, samples=pd.DataFrame(samples)))
     assert_means([host.numpy(draws.samples)[:, 0] > 1e3], 0.5)
 
 

@@ -40,11 +40,11 @@ def assert_standard_normal(host, samples):
     assert stats.kstest((host.numpy(samples) ** 2).sum(axis=1), "chi2", (2,)).pvalue > 1e-4
 
 
-def test_banana_is_exact_though_its_proposal_has_no_bound(any_host, assert_exact):
-    banana = shapes.banana(any_host)
-    draws = draw(any_host, banana.log_density, gaussian(any_host, sd=4.0), 100_000)
-    assert any_host.numpy(draws.samples).dtype == any_host.dtype
-    assert_exact(any_host, banana, draws)
+def test_banana_is_exact_though_its_proposal_has_no_bound(single_host, assert_exact):
+    banana = shapes.banana(single_host)
+    draws = draw(single_host, banana.log_density, gaussian(single_host, sd=4.0), 100_000)
+    assert single_host.numpy(draws.samples).dtype == single_host.dtype
+    assert_exact(single_host, banana, draws)
 
 
 def test_given_bound_uses_the_proposal_as_it_is(host):
@@ -162,6 +162,7 @@ def far_square(host):
         (lambda h: (normal, gaussian(h)), {"max_proposals": N}, "acceptance rate"),
         (lambda h: (lambda x: h.xp.log(x[0]), gaussian(h)), {}, "log_density is NaN"),
         (lambda h: (lambda x: normal(x) + 1e15, gaussian(h)), {}, "lost the precision"),
+        (lambda h: (lambda x: normal(x - 4e15), gaussian(h, 4e15)), {}, "narrower than"),
         (lambda h: (lambda x: x, gaussian(h)), {}, "must return one number"),
         (lambda h: (normal, gaussian(h).base_dist), {}, r"event shape \(d,\)"),
         (lambda h: (normal, None), {}, "must be a distribution"),

@@ -21,6 +21,10 @@ def warped_proposal(dim, seed):
     )
 
 
+def test_no_points_have_no_densities(pyro_host):
+    assert warped_proposal(2, 0).log_prob(torch.zeros(3, 0, 2)).shape == (3, 0)
+
+
 def test_threads_do_not_share_the_weights_of_a_flow(pyro_host):
     proposals = [warped_proposal(2, seed) for seed in range(2)]
     points = torch.randn(50, 2)

@@ -73,6 +73,27 @@ def test_each_density_is_zero_outside_its_own_support(pyro_host, make, reference
     np.testing.assert_allclose(mixture, np.logaddexp(expected, -(GRID**2)))
 
 
+@pytest.mark.parametrize(
+    ("make", "value", "reference"),
+    [
+        (lambda x: dist.Binomial(20, x), 20.0, stats.binom(20, GRID).logpmf),
+        (lambda x: dist.Poisson(x), 0.0, stats.poisson(GRID).logpmf),
+        (lambda x: dist.Normal(0.0, x), 1.0, stats.norm(0, GRID).logpdf),
+        (lambda x: dist.Beta(x, 2.0), 0.5, stats.beta(GRID, 2).logpdf),
+        (lambda x: dist.Bernoulli(x).expand([1]).to_event(1), 1.0, stats.bernoulli(GRID).logpmf),
+    ],
+)
+def test_an_invalid_parameter_has_zero_density(pyro_host, make, value, reference):
+    """torch would raise, and unchecked its formulas are finite at most of these points."""
+
+    def log_density(x):
+        law = make(x)
+        return law.log_prob(torch.full(law.event_shape, value))
+
+    found = torch.vmap(lambda x: within_supports(log_density, x))(pyro_host.array(GRID))
+    np.testing.assert_allclose(found, np.nan_to_num(reference(value), nan=-np.inf, neginf=-np.inf))
+
+
 def test_sums_in_place_and_gradients():
     def log_density(x):
         total = dist.Exponential(2.0).log_prob(x)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tqdm.auto import tqdm
 
+from exactdraw.arrays import arange
 from exactdraw.backend import Array, Backend, Key
 from exactdraw.rejection import accept, checks, defensive, trials
 from exactdraw.rejection.accept import Store, Tally
@@ -19,6 +20,8 @@ _MAX_REPAIRS = 20
 _MOST_MASS_OUTSIDE = 0.1
 # A target that was zero at this many proposals is given up.
 _PATIENCE = 2**20
+# The most that the log density may change between neighbouring floats, in one dimension.
+_COARSEST_STEP = 0.25
 
 
 class Request(NamedTuple):
@@ -170,3 +173,29 @@ def _conclude(be: Backend, request: Request, collection: Collection, valid: Arra
         & checks.require(be, tally.accepted >= request.num_samples, too_slow)
     )
     return collection._replace(valid=collection.valid & valid)
+
+
+def check_resolution(be: Backend, target: Target, collection: Collection) -> Collection:
+    """`collection`, after a check that the dtype has enough values under the target."""
+    draws = collection.store.points
+    resolved = _changes_gently(be, trials.log_target(be, target, _neighbours(be, draws)), draws[0])
+    resolved = checks.require(be, resolved, lambda: checks.too_narrow(draws.dtype))
+    return collection._replace(valid=collection.valid & resolved)
+
+
+@compiled
+def _neighbours(be: Backend, draws: Array) -> Array:
+    """A batch whose first half is draws, and whose second half is the floats next to them."""
+    points = draws[arange(be, BATCH // 2, draws) % len(draws)]
+    return be.xp.concat([points, points * (1 + be.xp.finfo(draws.dtype).eps)])
+
+
+@compiled
+def _changes_gently(be: Backend, log_target: Array, point: Array) -> Array:
+    """Whether the target is nearly the same at most of the draws as at their `_neighbours`."""
+    xp = be.xp
+    at_draws, beside_them = log_target.reshape((2, -1))
+    change = xp.abs(at_draws - beside_them)
+    # The edge of a support is no sign of a narrow target.
+    steep = xp.isfinite(change) & (change > _COARSEST_STEP * math.sqrt(len(point)))
+    return xp.sum(steep) < len(steep) // 2

@@ -93,6 +93,8 @@ def rejection(
             log_bound = be.stop_gradient(be.asarray(options.log_bound, be.as_float(point)))
             collection = _probe_bound_and_draw(be, run_key, request, proposal, log_bound, discrete)
 
+    if not discrete:
+        collection = run.check_resolution(be, target, collection)
     samples, log_bound, log_evidence, log_evidence_error = _results(be, collection)
     return Draws(
         samples=samples,

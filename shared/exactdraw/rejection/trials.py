@@ -134,6 +134,9 @@ def log_prob(be: Backend, mixture: Mixture, value: Array) -> Array:
             f"value must end in the event shape {tuple(centre.shape)}, but has shape "
             f"{tuple(value.shape)}."
         )
-    points = be.asarray(value, centre).reshape((-1, *centre.shape))
+    value = be.asarray(value, centre)
+    if 0 in value.shape:
+        return value[..., 0]
+    points = value.reshape((-1, *centre.shape))
     log_probs = in_chunks(be, lambda rows: mixture.log_prob(be, rows), [points], BATCH)
     return log_probs.reshape(value.shape[:-1])
