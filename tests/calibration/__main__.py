@@ -6,34 +6,17 @@ in turn, so that it meets them all. `--check` names the checks in place of that.
 
 import argparse
 import itertools
-import multiprocessing
 import sys
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 import tests.conftest  # noqa: F401  It sets JAX's options, so it comes first.
 
 # isort: split
-import jax
-
 from examples.hosts import HOSTS
 from tests.calibration import ranks
 from tests.calibration.checks import CHECKS, Trial
 from tests.calibration.kernels import KERNELS
-
-
-def run_trial(task):
-    seed, host, kernel, checks = task
-    trial = Trial(seed, host, kernel)
-    if checks is None:
-        others = [check for check in CHECKS[1:] if trial.applies(check)]
-        turn = seed + list(HOSTS).index(host) * len(KERNELS) + KERNELS.index(kernel)
-        checks = CHECKS[0], others[turn % len(others)]
-    results = []
-    for check in filter(trial.applies, checks):
-        results.append(trial.run(check))
-        print(results[-1], flush=True)
-    jax.clear_caches()
-    return results
+from tests.calibration.workers import run_apart
 
 
 def show(seed, hosts, kernels):
@@ -64,6 +47,7 @@ def main():
     parser.add_argument("--kernel", choices=KERNELS, action="append")
     parser.add_argument("--check", choices=[*CHECKS, "all"], action="append")
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--limit", type=int, default=300, help="seconds for one check")
     parser.add_argument("--show", type=int, metavar="SEED", help="describe one model")
     options = parser.parse_args()
     hosts = options.host or list(HOSTS)
@@ -73,15 +57,9 @@ def main():
         return 0
 
     checks = CHECKS if "all" in (options.check or ()) else options.check
-    tasks = itertools.product(options.seeds, hosts, kernels, [checks])
-    if options.jobs == 1:
-        trials = list(map(run_trial, tasks))
-    else:
-        # A spawned process cannot import the `__main__` of a package under that name.
-        from tests.calibration.__main__ import run_trial as importable
-
-        with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-            trials = list(pool.map(importable, tasks))
+    tasks = itertools.product(options.seeds, hosts, kernels, [checks], [options.limit])
+    with ThreadPoolExecutor(options.jobs) as pool:
+        trials = list(pool.map(lambda task: run_apart(*task), tasks))
 
     results = list(itertools.chain(*trials))
     lines, uniform = ranks.pooled(results)

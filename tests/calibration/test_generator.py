@@ -5,8 +5,8 @@ import pytest
 from scipy import signal, special
 
 from examples.hosts import HOSTS
-from tests.calibration import errors, hosted
-from tests.calibration.checks import CHECKS, DRAWS, Trial, to_standard_units
+from tests.calibration import errors, hosted, ranks
+from tests.calibration.checks import DRAWS, Result, Trial, to_standard_units
 from tests.calibration.hosted import Layout
 from tests.calibration.program import Units
 from tests.calibration.reference import Reference, log_density
@@ -72,6 +72,26 @@ def test_errors_allow_for_autocorrelation():
     assert 0.85 < z.std() < 1.1
 
 
+@pytest.mark.parametrize(("shift", "scale"), [(0, 1), (0.05, 1), (0, 0.95)])
+def test_pooled_ranks_see_a_few_percent(shift, scale):
+    rng = np.random.default_rng(0)
+    results = []
+    for seed in range(40):
+        noise = rng.normal(size=(500, 100, 5))
+        chain = signal.lfilter([0.6], [1, -0.8], noise, axis=0)[100:]
+        scores = ranks.scores(shift + scale * chain, rng.normal(size=(100, 5)), rng)
+        means = {kind: x.mean() for kind, x in scores.items()}
+        results.append(Result(seed, "pyro", "ARS", "copies", "", scores=means))
+    lines, passed = ranks.pooled(results)
+    assert len(lines) == 4
+    assert passed == ((shift, scale) == (0, 1)), lines
+
+
+def test_every_model_gives_its_own_draws_a_density():
+    for seed in range(300):
+        assert np.isfinite(Reference(seed, 20).log_density()).all(), seed
+
+
 class Resampled(Trial):
     """Draws by importance resampling from the prior, with the likelihood raised to `power`."""
 
@@ -90,6 +110,6 @@ class Resampled(Trial):
 def test_balance_tells_the_posterior_from_its_neighbours(power, passes):
     trial = Resampled(54, "pyro", "AutoGibbs")
     trial.power = power
-    result = trial.run(CHECKS[0])
+    result = trial.run("posterior")
     assert result.z
     assert (not result.faults) == passes, result
