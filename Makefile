@@ -2,10 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 HOSTS := numpyro pyro
 SEEDS ?= 0:200
-GALLERY := rare_events capture_recapture case_control rasch survey variable_selection \
+GALLERY := rare_events capture_recapture case_control rasch variable_selection \
 	poisson_log_rate two_modes random_effects banana learn_subset
 
-SCRIPTS := partial_credit
+SCRIPTS := partial_credit survey
 
 run_examples = for name in $(1); do for host in $(HOSTS); do \
 	$(BIN)/python -m examples.$$name --host $$host || exit 1; done; done

@@ -61,3 +61,17 @@ def test_restoring_validation():
         raise KeyboardInterrupt
     with pytest.raises(ValueError, match="rate"):
         torch.distributions.Exponential(-1.0)
+
+
+def test_is_transforming_holds_for_tensors_that_are_not_followed():
+    assert not pyro_private.is_transforming()
+    assert torch.vmap(lambda x: x + pyro_private.is_transforming())(torch.zeros(1)) == 1
+
+
+def test_given_parameter_is_not_the_derived_one():
+    law = torch.distributions.Bernoulli(logits=torch.tensor(-100.0))
+    assert law.probs < 1e-30
+    assert pyro_private.given_parameter(law) == {"logits": -100}
+    law = torch.distributions.Bernoulli(probs=torch.tensor(0.0))
+    assert law.logits.isfinite()
+    assert pyro_private.given_parameter(law) == {"probs": 0}

@@ -12,7 +12,7 @@ from exactdraw_numpyro.distributions.log_concave import LogConcave
 from exactdraw_numpyro.distributions.poisson_binomial import PoissonBinomial
 from exactdraw_numpyro.distributions.truncated_bernoulli import NonZeroBernoulli, TruncatedBernoulli
 from exactdraw_numpyro.distributions.truncated_sum import TruncatedCount, TruncatedSum
-from exactdraw_numpyro.groups import pad_groups
+from exactdraw_numpyro.groups import inclusion_probabilities, pad_groups
 from exactdraw_numpyro.infer.gibbs import Gibbs
 from exactdraw_numpyro.infer.kernels import ARS, AutoGibbs, SubsetGibbs
 from exactdraw_numpyro.infer.rejection import Rejection
@@ -37,6 +37,7 @@ __all__ = [
     "ars",
     "constraints",
     "explain",
+    "inclusion_probabilities",
     "learn_proposal",
     "pad_groups",
     "rejection",

@@ -35,6 +35,7 @@ class JaxBackend:
 
     xp = jnp
     chunks = ChunkSizes(coins=2**13, lanes=256, drawn_lanes=2**14, draws=sys.maxsize, points=2048)
+    array_type = Array
     traces_loops = True
     vmap = staticmethod(jax.vmap)
     while_loop = staticmethod(lax.while_loop)
@@ -130,9 +131,12 @@ class JaxBackend:
 
     recomputed = staticmethod(partial(jax.checkpoint, prevent_cse=False))
 
-    def with_gradient_of(self, fn: Callable[[Array], Array], x: Array, value: Array) -> Array:
+    def with_gradient_of(
+        self, fn: Callable[[Array], Array], x: Array, value: Array, pullback: Any = None
+    ) -> Array:
         result = fn(x)
-        return _with_tangent(lax.stop_gradient(value), result)
+        # Under `vmap`, a value and its tangent must be mapped alike, which `where` sees to.
+        return _with_tangent(lax.stop_gradient(jnp.where(True, value, result)), result)
 
     def bernoulli(self, key: Key, probs: Array, shape: Shape) -> Array:
         high, low = threefry.blocks(key, shape)
@@ -140,6 +144,14 @@ class JaxBackend:
         whole = jnp.floor(scaled)
         high_limit, low_limit = (x.astype(jnp.uint32) for x in (whole, (scaled - whole) * 2.0**32))
         return (high >> 1) < high_limit + (low < low_limit)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        return jnp.matmul(a, b, precision="highest")
+
+    sort_cost = 100
+
+    def argsort(self, x: Array) -> Array:
+        return jnp.argsort(x, axis=-1)
 
     def kth_largest(self, x: Array, k: Array) -> Array:
         if x.shape[-1] <= _SHORT_ROW:

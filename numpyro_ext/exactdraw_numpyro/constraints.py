@@ -9,7 +9,6 @@ from numpyro.distributions import constraints
 from numpyro.distributions.util import array_equiv
 
 from exactdraw.counts import support
-from exactdraw.counts.arguments import to_array
 from exactdraw_numpyro.backend import JAX
 
 __all__ = ["binary_count"]
@@ -17,29 +16,20 @@ __all__ = ["binary_count"]
 _FIELDS = ("at_least", "at_most", "active")
 
 
-class BinaryCount(constraints.Constraint):
+class BinaryCount(support.Support, constraints.Constraint):
     """The support of `TruncatedBernoulli`, which `binary_count` builds."""
 
-    is_discrete = True
-    event_dim = 1
-
-    def __init__(self, at_least: Any, at_most: Any, active: Any = None) -> None:
-        self.at_least, self.at_most, self.active = at_least, at_most, active
-
     def __call__(self, x: Any) -> Array:
-        return support.contains(JAX, to_array(JAX, x), self.at_least, self.at_most, self.active)
-
-    def __repr__(self) -> str:
-        return f"BinaryCount(at_least={self.at_least}, at_most={self.at_most})"
+        return support.contains(JAX, self, x)
 
     def feasible_like(self, prototype: Array) -> Array:
-        return support.member_like(JAX, jnp.asarray(prototype), self.at_least, self.active)
+        return support.member_like(JAX, self, jnp.asarray(prototype))
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        return (self.at_least, self.at_most, self.active), (_FIELDS, {})
+        return (self.at_least, self.at_most, self.active), (_FIELDS, {"partition": self.partition})
 
     def eq(self, other: object, static: bool = False) -> Any:
-        if not isinstance(other, BinaryCount) or (self.active is None) != (other.active is None):
+        if jax.tree.structure(self) != jax.tree.structure(other):
             return False
         same = True
         for ours, theirs in zip(jax.tree.leaves(self), jax.tree.leaves(other), strict=True):
@@ -47,13 +37,16 @@ class BinaryCount(constraints.Constraint):
         return same
 
 
-def binary_count(at_least: Any, at_most: Any, active: Any = None) -> BinaryCount:
+def binary_count(
+    at_least: Any, at_most: Any, active: Any = None, groups: Any = None
+) -> BinaryCount:
     """Vectors of zeros and ones with `at_least <= sum(x) <= at_most`.
 
     Args:
         at_least: The fewest ones: an int, or an array that broadcasts with the batch.
         at_most: The most ones, likewise.
         active: A boolean mask of the places that may hold a one.
+        groups: A group id for each place. The bounds then hold within each group.
 
     Example:
         >>> import exactdraw_numpyro as ed
@@ -61,4 +54,4 @@ def binary_count(at_least: Any, at_most: Any, active: Any = None) -> BinaryCount
         [False, True]
     """
     with jax.ensure_compile_time_eval():
-        return BinaryCount(*support.checked(JAX, at_least, at_most, active))
+        return BinaryCount(*support.checked(JAX, at_least, at_most, active, groups))

@@ -10,7 +10,7 @@ from exactdraw_pyro.distributions.log_concave import LogConcave
 from exactdraw_pyro.distributions.poisson_binomial import PoissonBinomial
 from exactdraw_pyro.distributions.truncated_bernoulli import NonZeroBernoulli, TruncatedBernoulli
 from exactdraw_pyro.distributions.truncated_sum import TruncatedCount, TruncatedSum
-from exactdraw_pyro.groups import pad_groups
+from exactdraw_pyro.groups import inclusion_probabilities, pad_groups
 from exactdraw_pyro.infer.gibbs import CustomGibbs, Gibbs
 from exactdraw_pyro.infer.kernels import ARS, AutoGibbs, SubsetGibbs
 from exactdraw_pyro.infer.rejection import Rejection
@@ -35,6 +35,7 @@ __all__ = [
     "ars",
     "constraints",
     "explain",
+    "inclusion_probabilities",
     "learn_proposal",
     "pad_groups",
     "rejection",

@@ -7,16 +7,21 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any, cast
 
-import array_api_compat.torch as xp
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 from torch.nn.functional import embedding
 
 from exactdraw.backend import ChunkSizes, Flows, Key, Shape, State
 from exactdraw.envelope.target import Target
-from exactdraw_pyro import in_numpy
-from exactdraw_pyro.private import is_recording, is_transformed, tree_map
+from exactdraw_pyro import in_numpy, namespace
+from exactdraw_pyro.private import (
+    is_recording,
+    is_transformed,
+    is_transforming,
+    tree_map,
+)
 from exactdraw_pyro.validation import within_supports
 
 # From this many coins on, a detour through NumPy pays.
@@ -33,18 +38,41 @@ _BULK_BYTES = 2**17
 def _words(shape: Shape, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Signed integers in which every bit is random."""
     size = math.prod(shape)
-    if size * dtype.itemsize >= _BULK_BYTES and device.type == "cpu" and not is_recording():
+    limits = torch.iinfo(dtype)
+    if is_recording() or is_transforming():
+        # `vmap` and `compile` cannot fill a tensor in place. Only the largest word is left out.
+        return torch.randint(limits.min, limits.max, shape, dtype=dtype, device=device)
+    if size * dtype.itemsize >= _BULK_BYTES and device.type == "cpu":
         generator = np.random.SFC64(_words((2,), torch.int64, device).numpy().view(np.uint64))
         raw = generator.random_raw(size * dtype.itemsize // 8 + 1).view(np.int64)
         return torch.from_numpy(raw).view(dtype)[:size].view(shape)
-    return torch.empty(shape, dtype=dtype, device=device).random_(torch.iinfo(dtype).min, None)
+    return torch.empty(shape, dtype=dtype, device=device).random_(limits.min, None)
+
+
+class _WithPullback(torch.autograd.Function):
+    """`with_gradient_of`, which calls `fn` only if the backward pass is itself differentiated."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, value: Tensor, fn: Any, pullback: Any) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.fn = fn
+        ctx.pullback = pullback
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
+        if not torch.is_grad_enabled():
+            return ctx.pullback(cotangent), None, None, None
+        (x,) = ctx.saved_tensors
+        return *torch.autograd.grad(ctx.fn(x), x, cotangent, create_graph=True), None, None, None
 
 
 class TorchBackend:
     """See `exactdraw.backend.Backend` for what each method means."""
 
-    xp = xp
+    xp: Any = namespace
     chunks = ChunkSizes(coins=2**17, lanes=1024, drawn_lanes=sys.maxsize, draws=2**16, points=2048)
+    array_type = Tensor
     traces_loops = False
     vmap = staticmethod(torch.vmap)
     stop_gradient = staticmethod(torch.detach)
@@ -68,10 +96,14 @@ class TorchBackend:
 
     def is_concrete(self, x: Any) -> bool:
         if not torch.is_tensor(x):
-            return True
+            # `compile` follows NumPy arrays as it does tensors.
+            return not (isinstance(x, np.ndarray) and torch.compiler.is_dynamo_compiling())
         return not (is_recording() or is_transformed(x))
 
     def to_numpy(self, x: Tensor) -> Any:
+        if is_transforming():
+            # A transform would wrap the detached copy that `numpy` makes.
+            return np.array(x.tolist(), str(x.dtype).removeprefix("torch.")).reshape(x.shape)
         return x.numpy(force=True)
 
     def scan(
@@ -146,7 +178,7 @@ class TorchBackend:
     def uniform(self, key: Key, shape: Shape, like: Tensor) -> Tensor:
         dtype, width = (torch.int64, 63) if like.dtype == torch.float64 else (torch.int32, 31)
         u = _words(shape, dtype, like.device).to(like.dtype).abs_().mul_(2.0**-width)
-        return u.clamp_(2.0 ** -(width + 1), 1 - torch.finfo(like.dtype).eps / 2)
+        return u.clamp_min_(2.0 ** -(width + 1)).clamp_max_(1 - torch.finfo(like.dtype).eps / 2)
 
     def normal(self, key: Key, shape: Shape, like: Tensor) -> Tensor:
         return torch.randn(shape, dtype=like.dtype, device=like.device)
@@ -183,17 +215,26 @@ class TorchBackend:
     def recomputed(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         return fn
 
-    def with_gradient_of(self, fn: Callable[[Tensor], Tensor], x: Tensor, value: Tensor) -> Tensor:
-        if self.is_concrete(x) and not (x.requires_grad and torch.is_grad_enabled()):
-            return value
+    def with_gradient_of(
+        self,
+        fn: Callable[[Tensor], Tensor],
+        x: Tensor,
+        value: Tensor,
+        pullback: Callable[[Tensor], Tensor] | None = None,
+    ) -> Tensor:
+        if self.is_concrete(x) and not is_transforming() and unpack_dual(x).tangent is None:
+            if not (x.requires_grad and torch.is_grad_enabled()):
+                return value
+            if pullback is not None:
+                return _WithPullback.apply(x, value, fn, pullback)
         result = fn(x)
         return value + (result - result.detach())
 
     def bernoulli(self, key: Key, probs: Tensor, shape: Shape) -> Tensor:
         size = math.prod(shape)
         if not self._is_bulk(shape, probs):
-            probs = probs.double()
-            return self.uniform(key, shape, probs) < probs
+            # Integers have the digits that single precision lacks, and some devices have no double.
+            return (_words(shape, torch.int64, probs.device) & 2**62 - 1) < (probs * 2.0**62).long()
         # One random byte settles a coin, unless it ties with the probability's leading byte.
         digits = self.bits(key, (size // 4 + 1,), probs).view(torch.uint8)[:size]
         digits = digits.numpy().reshape(shape)
@@ -203,6 +244,20 @@ class TorchBackend:
         result, ties = map(torch.from_numpy, (digits < limit, np.flatnonzero(digits == limit)))
         remainder = (scaled - leading).expand(shape).take(ties)
         return result.put_(ties, self.bernoulli(key, remainder, remainder.shape))
+
+    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        if a.is_complex() or not torch.is_autocast_enabled(a.device.type):
+            return a @ b
+        # Autocast leaves complex products alone, in the backward pass too.
+        return ((a + 0j) @ (b + 0j)).real
+
+    sort_cost = 4
+
+    def argsort(self, x: Tensor) -> Tensor:
+        if self._numpy_can_help(x):
+            # NumPy sorts with vector instructions, several times as fast.
+            return torch.from_numpy(self.to_numpy(x).argsort(-1))
+        return x.argsort(-1)
 
     def kth_largest(self, x: Tensor, k: Tensor) -> Tensor:
         place = (x.shape[-1] - k).clamp(0, x.shape[-1] - 1)
@@ -236,7 +291,10 @@ class TorchBackend:
         return torch.from_numpy(memory).view(dtype).view(shape)
 
     def _is_bulk(self, shape: Shape, like: Tensor) -> bool:
-        return math.prod(shape) >= _BULK_COINS and like.is_cpu and self.is_concrete(like)
+        return math.prod(shape) >= _BULK_COINS and self._numpy_can_help(like)
+
+    def _numpy_can_help(self, x: Tensor) -> bool:
+        return self.is_concrete(x) and x.is_cpu and not is_transforming()
 
     # Envelopes
 

@@ -3,14 +3,34 @@
 import math
 from typing import Any
 
-import numpy as np
-
-from exactdraw.backend import Array, Backend, Shape
+from exactdraw.backend import Array, Backend, DType, Shape
 
 
 def shape_of(x: Any) -> Shape:
     """The shape of an array or a number as plain ints, which `torch.jit.trace` does not give."""
     return tuple(int(size) for size in getattr(x, "shape", ()))
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """As in NumPy, but in plain Python, which `torch.compile` can follow."""
+    result = [1] * max(len(shape) for shape in shapes)
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size not in (1, result[axis]):
+                raise ValueError(f"The shapes {shapes} do not broadcast together.")
+    return tuple(result)
+
+
+def broadcast_with(be: Backend, x: Array, shape: Shape) -> Array:
+    """`x` in the broadcast of its own shape and `shape`."""
+    return be.xp.broadcast_to(x, broadcast_shapes(shape_of(x), tuple(shape)))
+
+
+def index_dtype(be: Backend) -> DType:
+    """The host's default integer dtype."""
+    return be.xp.asarray(0).dtype
 
 
 def arange(be: Backend, size: int, like: Array) -> Array:
@@ -69,7 +89,7 @@ class ByRow:
         own = [axis for axis, size in enumerate(rows) if size != 1]
         shared = [axis for axis, size in enumerate(rows) if size == 1]
         self._xp, self._shape, self._order = be.xp, shape, (*own, *shared)
-        self.shape = (math.prod(rows), math.prod(shape[axis] for axis in shared))
+        self.shape = (math.prod(rows), math.prod([shape[axis] for axis in shared]))
 
     def group(self, x: Array) -> Array:
         x = self._xp.broadcast_to(x, self._shape)
@@ -79,4 +99,5 @@ class ByRow:
         """The inverse of `group`. Axes after the first two are kept."""
         tail, rank = shape_of(x)[2:], len(self._shape)
         x = self._xp.reshape(x, (*(self._shape[axis] for axis in self._order), *tail))
-        return self._xp.permute_dims(x, (*np.argsort(self._order).tolist(), *range(rank, x.ndim)))
+        restored = [self._order.index(axis) for axis in range(rank)]
+        return self._xp.permute_dims(x, (*restored, *range(rank, x.ndim)))

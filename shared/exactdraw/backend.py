@@ -51,6 +51,8 @@ class Backend(Protocol):
 
     xp: Namespace
     """The array API namespace."""
+    array_type: type
+    """The class of the host's arrays."""
     chunks: ChunkSizes
     traces_loops: bool
     """Whether `scan` and `while_loop` trace their step once. If not, they loop in Python."""
@@ -172,11 +174,30 @@ class Backend(Protocol):
     def recomputed(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         """`fn`, whose workspace the host may rebuild for a gradient instead of keeping it."""
 
-    def with_gradient_of(self, fn: Callable[[Array], Array], x: Array, value: Array) -> Array:
-        """The constant `value` with the derivatives of `fn` at `x`, computed only if needed."""
+    def with_gradient_of(
+        self,
+        fn: Callable[[Array], Array],
+        x: Array,
+        value: Array,
+        pullback: Callable[[Array], Array] | None = None,
+    ) -> Array:
+        """The constant `value` with the derivatives of `fn` at `x`, computed only if needed.
+
+        `pullback` takes a cotangent of `fn(x)` to that of `x`. A host may use it where that is
+        faster and no higher derivative is wanted.
+        """
 
     def bernoulli(self, key: Key, probs: Array, shape: Shape) -> Array:
-        """Booleans that are true with probability `probs`, to within 2^-63 in any dtype."""
+        """Booleans that are true with probability `probs`, to within 2^-62 in any dtype."""
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        """`a @ b` in the full precision of their dtype, even where the host is set to use less."""
+
+    sort_cost: int
+    """What `argsort` costs, in cumulative sums over the same array."""
+
+    def argsort(self, x: Array) -> Array:
+        """The positions that sort the last axis in ascending order, with ties in any order."""
 
     def kth_largest(self, x: Array, k: Array) -> Array:
         """The k-th largest value along the last axis, for `k` >= 1 with the other axes of `x`."""

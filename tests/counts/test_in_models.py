@@ -69,6 +69,40 @@ def test_expand_support_and_pickle(host):
     assert host.numpy(d.support.check(values)).tolist() == [[0, 1], [0, 0], [0, 0], [1, 1]]
 
 
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        {"logits": (4,)},
+        {"probs": (3, 1, 4), "at_least": (2,), "at_most": ()},
+        {"logits": (1,), "active": (5, 4), "exactly": (2, 1)},
+        {"logits": (3, 4), "groups": (4,), "exactly": (2, 1, 2)},
+    ],
+)
+def test_infer_shapes(host, shapes):
+    values = {name: np.ones(shape) / (1 + (name == "probs")) for name, shape in shapes.items()}
+    if "groups" in values:
+        values["groups"] = np.arange(4) % 2
+    for family in host.ed.TruncatedBernoulli, host.ed.NonZeroBernoulli, host.ed.PoissonBinomial:
+        d = family(**values)
+        assert family.infer_shapes(**{n: shapes[n] for n in values}) == (
+            d.batch_shape,
+            d.event_shape,
+        )
+        values = {name: x for name, x in values.items() if name in ("probs", "logits", "active")}
+
+
+def test_expand_to_a_narrower_shape_does_as_the_host_does(host):
+    for d in (
+        host.ed.NonZeroBernoulli(np.full((4, 3), 0.5)),
+        host.ed.PoissonBinomial(np.ones((4, 3))),
+    ):
+        if host.name == "numpyro":
+            assert d.expand((2, 1)).batch_shape == (2, 4)
+        else:
+            with pytest.raises(ValueError, match="Cannot expand"):
+                d.expand((2, 1))
+
+
 def test_numpyro_constraint(numpyro_host):
     binary_count = numpyro_host.ed.constraints.binary_count
     support = binary_count([1, 2], 3, active=[0, 1, 1, 1])

@@ -1,6 +1,7 @@
 """Estimates, standard errors and log-likelihoods against those of R's packages."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from examples.common import reference, table
@@ -48,12 +49,11 @@ def test_deermice_that_learn(host):
 )
 def test_infert(host, model, strata):
     women, expected = table("infert"), reference("infert")[model]
-    covariates = women[["spontaneous", "induced"]].astype(float)
-    x, y, active = host.ed.pad_groups(women[strata], covariates, women["case"])
+    x, y = host.array(women[["spontaneous", "induced"]].astype(float)), women["case"]
+    ids, cases = pd.factorize(women[strata], sort=True)[0], y.groupby(women[strata]).sum()
 
     def log_likelihood(beta):
-        d = host.ed.TruncatedBernoulli(logits=x @ beta, exactly=y.sum(-1), active=active)
-        return d.log_prob(y).sum()
+        return host.ed.TruncatedBernoulli(logits=x @ beta, exactly=cases, groups=ids).log_prob(y)
 
     assert_fit(maximize(host, log_likelihood, 2), expected, expected["loglik"], 1e-7)
 

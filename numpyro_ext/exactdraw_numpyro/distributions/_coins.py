@@ -13,22 +13,26 @@ from jax import Array
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.batch_util import promote_batch_shape
 
+from exactdraw.backend import Shape
 from exactdraw.counts import arguments
-from exactdraw.counts.law import Law, logits_of, probs_of, with_batch_rank
+from exactdraw.counts.law import Law, as_result, logits_of, probs_of, with_batch_rank
 from exactdraw_numpyro.backend import JAX
 
 
 def _flatten(law: Law) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """The arrays of a law, and the rest of it, in which bounds that are ints stay static."""
     bounds = law.at_least, law.at_most
     arrays = tuple(None if type(bound) is int else bound for bound in bounds)
     ints = tuple(bound if type(bound) is int else None for bound in bounds)
-    return (law.coins, arrays), (ints, law.exact, law.non_zero, law.capped)
+    static = law.exact, law.non_zero, law.capped, law.groups, law.half_dtype
+    return (law.coins, arrays), (ints, static)
 
 
-def _unflatten(static: tuple[Any, ...], children: tuple[Any, ...]) -> Law:
-    (ints, *flags), (coins, arrays) = static, children
+def _unflatten(aux_data: tuple[Any, ...], children: tuple[Any, ...]) -> Law:
+    ints, static = aux_data
+    coins, arrays = children
     low, high = (array if i is None else i for i, array in zip(ints, arrays, strict=True))
-    return Law(coins, low, high, *flags)
+    return Law(coins, low, high, *static)
 
 
 jax.tree_util.register_pytree_node(Law, _flatten, _unflatten)
@@ -36,16 +40,17 @@ jax.tree_util.register_pytree_node(Law, _flatten, _unflatten)
 
 @cache
 def compiled(fn: Callable[..., Any], *static: str) -> Callable[..., Any]:
-    """A core function under `jit`, with the backend filled in."""
+    """A core function under `jit`, with the backend filled in and these arguments static."""
     return jax.jit(partial(fn, JAX), static_argnames=static)
 
 
 def with_traced_bounds(law: Law) -> Law:
     """The law with arrays for bounds, so that one compilation serves all their values."""
-    low: Array
-    high: Array
-    low, high = (np.int32(b) if isinstance(b, int) else b for b in (law.at_least, law.at_most))
-    return replace(law, at_least=low, at_most=high)
+
+    def traced(bound: Any) -> Any:
+        return np.int32(bound) if isinstance(bound, int) else bound
+
+    return replace(law, at_least=traced(law.at_least), at_most=traced(law.at_most))
 
 
 class CoinDistribution(Distribution):
@@ -57,7 +62,7 @@ class CoinDistribution(Distribution):
     }
     pytree_data_fields = ("_law",)
 
-    def __init__(self, law: Law, event_shape: tuple[int, ...], validate_args: bool | None) -> None:
+    def __init__(self, law: Law, event_shape: Shape, validate_args: bool | None) -> None:
         self._law = law
         super().__init__(law.batch_shape, event_shape, validate_args=validate_args)
 
@@ -86,11 +91,11 @@ class CoinDistribution(Distribution):
         if self._validate_args and JAX.is_concrete(value):
             self._validate_sample(value)
 
-    def _compute(self, fn: Callable[..., Any], *args: Any, **static: Any) -> Array:
+    def _compute(self, fn: Callable[..., Any], *args: Any, **static: Any) -> Any:
         return compiled(fn, *static)(with_traced_bounds(self._law), *args, **static)
 
-    def _per_row(self, x: Array, event_shape: tuple[int, ...] = ()) -> Array:
-        return jnp.broadcast_to(x, jnp.broadcast_shapes(x.shape, self.batch_shape + event_shape))
+    def _per_row(self, x: Array, event_shape: Shape = ()) -> Array:
+        return as_result(JAX, self._law, x, (*self.batch_shape, *event_shape))
 
     def _per_coin(self, x: Array) -> Array:
         return self._per_row(x, (self._law.coins.size,))

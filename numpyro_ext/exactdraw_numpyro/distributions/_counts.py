@@ -15,7 +15,8 @@ from numpyro.distributions.batch_util import promote_batch_shape
 from numpyro.distributions.util import array_equiv
 
 from exactdraw.backend import Shape
-from exactdraw.counts.arguments import expanded_shape, to_array
+from exactdraw.counts.arguments import expanded_shape
+from exactdraw.counts.inputs import to_array
 from exactdraw.sums import arguments, support
 from exactdraw.sums.law import Law
 from exactdraw_numpyro.backend import JAX

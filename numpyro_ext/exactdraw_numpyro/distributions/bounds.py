@@ -11,14 +11,19 @@ from exactdraw_numpyro.backend import JAX
 
 
 class Bounds(constraints.interval):
+    """An interval that `BoundsTransform` maps to the real line."""
+
     def feasible_like(self, prototype: Array) -> Array:
         return BoundsTransform(self)(JAX.xp.zeros_like(prototype))
 
 
 @biject_to.register(Bounds)
 class BoundsTransform(Transform):
+    """From the real line to `Bounds`, by the map that suits each element's finite ends."""
+
     def __init__(self, bounds: Bounds) -> None:
-        self.low, self.high = bounds.lower_bound, bounds.upper_bound
+        self.low = bounds.lower_bound
+        self.high = bounds.upper_bound
 
     @property
     def codomain(self) -> Bounds:

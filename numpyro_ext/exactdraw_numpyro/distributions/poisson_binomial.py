@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from numpyro.distributions import constraints
 
+from exactdraw.arrays import broadcast_with
 from exactdraw.backend import Key, Shape
 from exactdraw.counts import arguments, poisson_binomial
 from exactdraw_numpyro.backend import JAX
@@ -44,10 +45,17 @@ class PoissonBinomial(CoinDistribution):
     ) -> None:
         with jax.ensure_compile_time_eval():
             coins = arguments.make_coins(JAX, probs, logits, active)
-            law = arguments.make_law(JAX, coins, None, None, None)
+            law = arguments.make_law(JAX, coins)
         super().__init__(law, (), validate_args)
 
-    @property
+    @classmethod
+    def infer_shapes(
+        cls, probs: Any = None, logits: Any = None, **shapes: Any
+    ) -> tuple[Shape, Shape]:
+        """The batch and event shapes, from the shapes of the arguments."""
+        return arguments.infer_shapes(probs=probs, logits=logits, **shapes)[0], ()
+
+    @constraints.dependent_property(is_discrete=True, event_dim=0)
     def support(self) -> constraints.Constraint:
         """The integers from 0 to m."""
         return constraints.integer_interval(0, self._law.coins.size)
@@ -55,9 +63,8 @@ class PoissonBinomial(CoinDistribution):
     def sample(self, key: Key, sample_shape: Shape = ()) -> Array:
         """Exact draws, as integers."""
         draw = compiled(poisson_binomial.sample, "shape", "dtype")
-        return draw(
-            key, self._law, shape=self.shape(tuple(sample_shape)), dtype=jnp.result_type(int)
-        )
+        shape = (*sample_shape, *self.batch_shape)
+        return draw(key, self._law, shape=shape, dtype=jnp.result_type(int))
 
     def log_prob(self, value: Any) -> Array:
         """log P(S = value)."""
@@ -80,7 +87,7 @@ class PoissonBinomial(CoinDistribution):
     def icdf(self, q: Any) -> Array:
         """The smallest possible count whose `cdf` is at least `q`, as a float."""
         q = poisson_binomial.quantiles(JAX, q, self._law, self.batch_shape)
-        return self._per_row(self._compute(poisson_binomial.icdf, q))
+        return broadcast_with(JAX, self._compute(poisson_binomial.icdf, q), self.batch_shape)
 
     @property
     def mean(self) -> Array:

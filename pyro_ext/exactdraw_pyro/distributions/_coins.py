@@ -4,16 +4,14 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-import numpy as np
 import torch
 from pyro.distributions import TorchDistribution
-from torch import Tensor as Array
+from torch import Tensor
 from torch.distributions import constraints
 
-from exactdraw.arrays import shape_of
 from exactdraw.backend import Shape
 from exactdraw.counts import arguments
-from exactdraw.counts.law import Law, logits_of, probs_of
+from exactdraw.counts.law import Law, as_result, logits_of, probs_of
 from exactdraw_pyro.backend import TORCH
 
 
@@ -39,29 +37,35 @@ class CoinDistribution(TorchDistribution):
         return f"{type(self).__name__}(coins: {torch.Size(self._law.coins.shape)})"
 
     @property
-    def probs(self) -> Array:
+    def probs(self) -> Tensor:
         """The probabilities of the independent coins."""
         return self._per_coin(probs_of(TORCH, self._law.coins))
 
     @property
-    def logits(self) -> Array:
+    def logits(self) -> Tensor:
         """The log odds of the independent coins."""
         return self._per_coin(logits_of(TORCH, self._law.coins))
 
     def expand(self, batch_shape: Sequence[int], _instance: None = None) -> Self:
-        new, wanted = copy.copy(self), tuple(int(size) for size in batch_shape)
-        new._batch_shape = torch.Size(arguments.expanded_shape(self.batch_shape, wanted))
+        wanted = tuple(int(size) for size in batch_shape)
+        new = copy.copy(self)
+        new._batch_shape = torch.Size(
+            arguments.expanded_shape(self.batch_shape, wanted, exactly=True)
+        )
         return new
 
-    def _refuse_outside_support(self, value: Array) -> None:
+    def _refuse_outside_support(self, value: Tensor) -> None:
         if self._validate_args and TORCH.is_concrete(value):
             self._validate_sample(value)
 
-    def _compute(self, fn: Callable[..., Any], *args: Any) -> Array:
+    def _compute(self, fn: Callable[..., Any], *args: Any) -> Any:
         return fn(TORCH, self._law, *args)
 
-    def _per_row(self, x: Array, event_shape: Shape = ()) -> Array:
-        return x.expand(np.broadcast_shapes(shape_of(x), (*self.batch_shape, *event_shape)))
+    def _draw(self, fn: Callable[..., Tensor], sample_shape: Shape, *args: Any) -> Tensor:
+        return fn(TORCH, None, self._law, (*sample_shape, *self.batch_shape), *args)
 
-    def _per_coin(self, x: Array) -> Array:
+    def _per_row(self, x: Tensor, event_shape: Shape = ()) -> Tensor:
+        return as_result(TORCH, self._law, x, (*self.batch_shape, *event_shape))
+
+    def _per_coin(self, x: Tensor) -> Tensor:
         return self._per_row(x, (self._law.coins.size,))

@@ -14,7 +14,8 @@ from torch.distributions import Distribution, biject_to, constraints, transform_
 
 from exactdraw.arrays import shape_of
 from exactdraw.backend import Shape
-from exactdraw.counts.arguments import expanded_shape, to_array
+from exactdraw.counts.arguments import expanded_shape
+from exactdraw.counts.inputs import to_array
 from exactdraw.sums import arguments, support
 from exactdraw.sums.law import RANGES, Law
 from exactdraw_pyro.backend import TORCH

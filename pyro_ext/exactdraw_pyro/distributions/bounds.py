@@ -1,7 +1,7 @@
 """An interval whose bounds may be infinite in some elements."""
 
 from pyro.distributions import constraints
-from torch import Tensor as Array
+from torch import Tensor
 from torch.distributions import Transform, biject_to, transform_to
 
 from exactdraw.envelope import support
@@ -9,24 +9,27 @@ from exactdraw_pyro.backend import TORCH
 
 
 class Bounds(constraints.interval):
-    pass
+    """An interval that `BoundsTransform` maps to the real line."""
 
 
 @biject_to.register(Bounds)
 @transform_to.register(Bounds)
 class BoundsTransform(Transform):
+    """From the real line to `Bounds`, by the map that suits each element's finite ends."""
+
     domain = constraints.real
     bijective = True
 
     def __init__(self, bounds: Bounds) -> None:
         super().__init__()
-        self.codomain, self._bounds = bounds, (bounds.lower_bound, bounds.upper_bound)
+        self.codomain = bounds
+        self._bounds = bounds.lower_bound, bounds.upper_bound
 
-    def _call(self, x: Array) -> Array:
+    def _call(self, x: Tensor) -> Tensor:
         return support.forward(TORCH, x, *self._bounds)
 
-    def _inverse(self, y: Array) -> Array:
+    def _inverse(self, y: Tensor) -> Tensor:
         return support.inverse(TORCH, y, *self._bounds)
 
-    def log_abs_det_jacobian(self, x: Array, y: Array) -> Array:
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         return support.log_jacobian(TORCH, x, *self._bounds)

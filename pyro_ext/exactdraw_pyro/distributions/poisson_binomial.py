@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor as Array
+import torch
+from torch import Tensor
 from torch.distributions import constraints
 
+from exactdraw.arrays import broadcast_with
 from exactdraw.backend import Shape
 from exactdraw.counts import arguments, poisson_binomial
 from exactdraw_pyro.backend import TORCH
@@ -34,55 +36,65 @@ class PoissonBinomial(CoinDistribution):
         validate_args: bool | None = None,
     ) -> None:
         coins = arguments.make_coins(TORCH, probs, logits, active)
-        super().__init__(arguments.make_law(TORCH, coins, None, None, None), (), validate_args)
+        super().__init__(arguments.make_law(TORCH, coins), (), validate_args)
 
-    @property
+    @classmethod
+    def infer_shapes(cls, **shapes: Any) -> tuple[torch.Size, torch.Size]:
+        return torch.Size(arguments.infer_shapes(**shapes)[0]), torch.Size()
+
+    @constraints.dependent_property(is_discrete=True, event_dim=0)
     def support(self) -> constraints.Constraint:
         return constraints.integer_interval(0, self._law.coins.size)
 
-    def sample(self, sample_shape: Shape = ()) -> Array:
-        shape = (*sample_shape, *self.batch_shape)
-        return poisson_binomial.sample(TORCH, None, self._law, shape, self._law.coins.given.dtype)
+    def sample(self, sample_shape: Shape = ()) -> Tensor:
+        return self._draw(poisson_binomial.sample, sample_shape, self._count_dtype)
 
-    def log_prob(self, value: Any) -> Array:
+    def log_prob(self, value: Any) -> Tensor:
         value = poisson_binomial.argument(TORCH, value, self.batch_shape)
         self._refuse_outside_support(value)
         return self._at(poisson_binomial.log_prob, value)
 
-    def cdf(self, value: Any) -> Array:
+    def cdf(self, value: Any) -> Tensor:
         return self._at(poisson_binomial.cdf, value)
 
-    def log_cdf(self, value: Any) -> Array:
+    def log_cdf(self, value: Any) -> Tensor:
         """log P(S <= value)."""
         return self._at(poisson_binomial.log_cdf, value)
 
-    def log_survival(self, value: Any) -> Array:
+    def log_survival(self, value: Any) -> Tensor:
         """log P(S > value)."""
         return self._at(poisson_binomial.log_survival, value)
 
-    def icdf(self, value: Any) -> Array:
+    def icdf(self, value: Any) -> Tensor:
         q = poisson_binomial.quantiles(TORCH, value, self._law, self.batch_shape)
-        return self._per_row(self._compute(poisson_binomial.icdf, q))
+        return self._counts(self._compute(poisson_binomial.icdf, q))
 
     @property
-    def mean(self) -> Array:
+    def mean(self) -> Tensor:
         return self._per_row(self._compute(poisson_binomial.mean))
 
     @property
-    def variance(self) -> Array:
+    def variance(self) -> Tensor:
         return self._per_row(self._compute(poisson_binomial.variance))
 
     @property
-    def mode(self) -> Array:
-        return self._per_row(self._compute(poisson_binomial.mode, self._law.coins.given.dtype))
+    def mode(self) -> Tensor:
+        return self._counts(self._compute(poisson_binomial.mode, self._count_dtype))
 
-    def entropy(self) -> Array:
+    def entropy(self) -> Tensor:
         return self._per_row(self._compute(poisson_binomial.entropy))
 
-    def enumerate_support(self, expand: bool = True) -> Array:
-        counts: Array = poisson_binomial.outcomes(TORCH, self._law, self.batch_shape)
-        return (self._per_row(counts) if expand else counts).to(self._law.coins.given.dtype)
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        counts = self._compute(poisson_binomial.outcomes, self.batch_shape).to(self._count_dtype)
+        return self._counts(counts) if expand else counts
 
-    def _at(self, fn: Callable[..., Array], value: Any) -> Array:
+    @property
+    def _count_dtype(self) -> torch.dtype:
+        return poisson_binomial.float_count_dtype(TORCH, self._law)
+
+    def _counts(self, counts: Tensor) -> Tensor:
+        return broadcast_with(TORCH, counts, self.batch_shape)
+
+    def _at(self, fn: Callable[..., Tensor], value: Any) -> Tensor:
         value = poisson_binomial.argument(TORCH, value, self.batch_shape)
         return self._per_row(self._compute(fn, value))

@@ -1,29 +1,30 @@
 """Independent coins, given bounds on how many are on."""
 
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any, Self
 
 import torch
-from pyro.poutine.block_messenger import BlockMessenger
-from pyro.poutine.enum_messenger import EnumMessenger
-from pyro.poutine.runtime import _PYRO_STACK
-from torch import Tensor as Array
-from torch.distributions import Bernoulli, Distribution, Independent, register_kl
+from torch import Tensor
+from torch.distributions import Bernoulli, Distribution, Independent, constraints, register_kl
 
+from exactdraw.arrays import broadcast_with
 from exactdraw.backend import Shape
-from exactdraw.counts import arguments, density, information, inverse, moments, sampling, support
+from exactdraw.counts import arguments, information, inverse, pairs, support
+from exactdraw.counts import truncated_bernoulli as members
 from exactdraw.counts.law import Law
 from exactdraw_pyro.backend import TORCH
 from exactdraw_pyro.constraints import BinaryCount
 from exactdraw_pyro.distributions._coins import CoinDistribution
+from exactdraw_pyro.groups import freeze_groups
+from exactdraw_pyro.private import given_parameter, is_summing_out
 
 
 class TruncatedBernoulli(CoinDistribution):
     """m independent coins along the last axis, given that their count lies within bounds.
 
     The arguments and members are those of `exactdraw_numpyro.TruncatedBernoulli`, and one more:
-    `enumerable=True` lets NUTS and `config_enumerate` sum over the outcomes.
+    `enumerable=True` lets NUTS and `config_enumerate` sum over the outcomes. With
+    `straight_through=True`, `rsample` carries the gradient and `sample` does not.
 
     Example:
         >>> import exactdraw_pyro as ed
@@ -40,85 +41,104 @@ class TruncatedBernoulli(CoinDistribution):
         at_most: Any = None,
         exactly: Any = None,
         active: Any = None,
+        groups: Any = None,
+        straight_through: bool = False,
         enumerable: bool = False,
         validate_args: bool | None = None,
     ) -> None:
         coins = arguments.make_coins(TORCH, probs, logits, active)
-        law = arguments.make_law(TORCH, coins, at_least, at_most, exactly)
+        given, groups = freeze_groups(coins.given, groups)
+        coins = coins.with_given(given, coins.active)
+        law = arguments.make_law(TORCH, coins, at_least, at_most, exactly, groups)
+        self.has_rsample = bool(straight_through)
         self.has_enumerate_support = enumerable
         super().__init__(law, (coins.size,), validate_args)
 
     @classmethod
-    def from_mean(cls, mean: Any, **bounds: Any) -> Self:
+    def from_mean(cls, mean: Any, **options: Any) -> Self:
         """The law of greatest entropy within the bounds that has these inclusion probabilities."""
-        d = cls(arguments.coin_array(TORCH, "mean", mean), **bounds, validate_args=False)
+        validate = options.pop("validate_args", None)
+        d = cls(arguments.coin_array(TORCH, "mean", mean), **options, validate_args=False)
         inverse.check_mean(TORCH, d._law)
-        d._law = replace(d._law, coins=d._compute(inverse.fitted_coins))
-        d._validate_args = Distribution._validate_args
+        d._law = replace(d._law, coins=d._compute(members.fitted_coins))
+        d._validate_args = Distribution._validate_args if validate is None else validate
         return d
 
-    def __call__(self, sample_shape: Shape = ()) -> Array:
-        if _is_summing_out():
+    @classmethod
+    def infer_shapes(cls, **shapes: Any) -> tuple[torch.Size, torch.Size]:
+        batch_shape, event_shape = arguments.infer_shapes(**shapes)
+        return torch.Size(batch_shape), torch.Size(event_shape)
+
+    def __call__(self, sample_shape: Shape = ()) -> Tensor:
+        if is_summing_out():
             raise NotImplementedError(
                 "This TruncatedBernoulli site would be drawn from its prior while the model's "
                 "discrete sites are summed out. Sample it with AutoGibbs or SubsetGibbs. Under "
                 "SVI, give it a guide, or pass enumerable=True and mark it for enumeration."
             )
-        return self.sample(sample_shape)
+        return super().__call__(sample_shape)
+
+    @constraints.dependent_property(is_discrete=True, event_dim=1)
+    def support(self) -> BinaryCount:
+        law = self._law
+        return BinaryCount(law.at_least, law.at_most, law.coins.active, law.groups)
+
+    def sample(self, sample_shape: Shape = ()) -> Tensor:
+        return self._draw(members.sample, sample_shape, self._law.dtype)
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        if not self.has_rsample:
+            raise NotImplementedError("For rsample, build the law with straight_through=True.")
+        return self.sample_straight_through(sample_shape)
+
+    def sample_indices(self, sample_shape: Shape = ()) -> Tensor:
+        """Draws as the ascending positions of the ones, padded with -1 to the upper bound."""
+        return self._draw(members.sample_indices, sample_shape, self._compute(members.index_widths))
+
+    def sample_straight_through(self, sample_shape: Shape = ()) -> Tensor:
+        """Exact draws that carry the gradient of `mean`: a biased gradient estimator."""
+        return self._draw(members.sample_straight_through, sample_shape)
+
+    def log_prob(self, value: Any) -> Tensor:
+        return self._per_row(self._compute(members.log_prob, self._outcome(value)))
+
+    def log_prob_by_group(self, value: Any) -> Tensor:
+        """The term of `log_prob` for each group, of shape `(..., groups)`."""
+        return self._per_row(self._compute(members.log_prob_by_group, self._outcome(value)), (1,))
 
     @property
-    def support(self) -> BinaryCount:
-        return BinaryCount(self._law.at_least, self._law.at_most, self._law.coins.active)
+    def log_normalizer(self) -> Tensor:
+        """The log probability that the independent coins meet the bounds."""
+        return self._per_row(self._compute(members.log_normalizer))
 
-    def sample(self, sample_shape: Shape = ()) -> Array:
-        shape = (*sample_shape, *self.batch_shape)
-        return sampling.sample(TORCH, None, self._law, shape, self._law.coins.given.dtype)
+    @property
+    def mean(self) -> Tensor:
+        return self._per_coin(self._compute(members.mean))
 
-    def sample_indices(self, sample_shape: Shape = ()) -> Array:
-        """Draws as the ascending positions of the ones, padded with -1 to the upper bound."""
-        shape, width = (*sample_shape, *self.batch_shape), sampling.index_width(TORCH, self._law)
-        return sampling.sample_indices(TORCH, None, self._law, shape, width)
+    @property
+    def variance(self) -> Tensor:
+        return self._per_coin(self._compute(members.variance))
 
-    def sample_straight_through(self, sample_shape: Shape = ()) -> Array:
-        """Exact draws that carry the gradient of `mean`: a biased gradient estimator."""
-        shape = (*sample_shape, *self.batch_shape)
-        return sampling.sample_straight_through(TORCH, None, self._law, shape)
+    @property
+    def mode(self) -> Tensor:
+        return self._per_coin(self._compute(members.mode, self._law.dtype))
 
-    def log_prob(self, value: Any) -> Array:
+    def entropy(self) -> Tensor:
+        return self._per_row(self._compute(members.entropy))
+
+    def pairwise_mean(self, indices: Any = None) -> Tensor:
+        """The joint inclusion probabilities of all coins, or of those at `indices`."""
+        indices = pairs.checked_indices(TORCH, self._law, indices, self.batch_shape)
+        return self._per_row(self._compute(pairs.pairwise_mean, indices), (1, 1))
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        values = support.enumerate_outcomes(TORCH, self._law, tuple(self.batch_shape))
+        return self._per_coin(values) if expand else values
+
+    def _outcome(self, value: Any) -> Tensor:
         value = support.outcome(TORCH, value, self._law, self.batch_shape)
         self._refuse_outside_support(value)
-        return self._per_row(self._compute(density.log_prob, value))
-
-    @property
-    def log_normalizer(self) -> Array:
-        """The log probability that the independent coins meet the bounds."""
-        return self._per_row(self._compute(density.log_normalizer))
-
-    @property
-    def mean(self) -> Array:
-        return self._per_coin(self._compute(moments.mean))
-
-    @property
-    def variance(self) -> Array:
-        return self._per_coin(self._compute(moments.variance))
-
-    @property
-    def mode(self) -> Array:
-        return self._per_coin(self._compute(moments.mode, self._law.coins.given.dtype))
-
-    def entropy(self) -> Array:
-        return self._per_row(self._compute(information.entropy))
-
-    def pairwise_mean(self) -> Array:
-        """The joint inclusion probabilities, of shape `(..., m, m)`."""
-        moments.check_pairwise(tuple(self.shape()))
-        return self._per_row(self._compute(moments.pairwise_mean), self.event_shape * 2)
-
-    def enumerate_support(self, expand: bool = True) -> Array:
-        batch_shape = tuple(self.batch_shape)
-        values: Array = support.enumerate_outcomes(TORCH, self._law, batch_shape)
-        values = values.reshape(-1, *(1,) * len(batch_shape), *self.event_shape)
-        return values.expand(-1, *self.shape()) if expand else values
+        return value
 
 
 class NonZeroBernoulli(TruncatedBernoulli):
@@ -136,20 +156,21 @@ class NonZeroBernoulli(TruncatedBernoulli):
         logits: Any = None,
         *,
         active: Any = None,
+        groups: Any = None,
+        straight_through: bool = False,
         enumerable: bool = False,
         validate_args: bool | None = None,
     ) -> None:
-        options = {"active": active, "enumerable": enumerable, "validate_args": validate_args}
-        super().__init__(probs, logits, at_least=1, **options)
-
-
-def _is_summing_out() -> bool:
-    """Whether the model runs under `infer_discrete`, or after its guide in an enumerating ELBO."""
-    return any(
-        isinstance(handler, EnumMessenger)
-        and (isinstance(outer, BlockMessenger) or handler.first_available_dim is None)
-        for outer, handler in pairwise([None, *_PYRO_STACK])
-    )
+        super().__init__(
+            probs,
+            logits,
+            at_least=1,
+            active=active,
+            groups=groups,
+            straight_through=straight_through,
+            enumerable=enumerable,
+            validate_args=validate_args,
+        )
 
 
 def _law_of(d: TruncatedBernoulli | Independent) -> Law:
@@ -158,14 +179,12 @@ def _law_of(d: TruncatedBernoulli | Independent) -> Law:
     base = d.base_dist
     if not isinstance(base, Bernoulli) or len(d.event_shape) != 1:
         raise NotImplementedError(information.NO_FORMULA)
-    # Whichever of the two was derived from the other has been clamped.
-    name = "logits" if vars(base).get("logits") is base._param else "probs"
-    return TruncatedBernoulli(**{name: base._param})._law
+    return TruncatedBernoulli(**given_parameter(base))._law
 
 
 @register_kl(TruncatedBernoulli, TruncatedBernoulli)
 @register_kl(TruncatedBernoulli, Independent)
 @register_kl(Independent, TruncatedBernoulli)
-def _(p: TruncatedBernoulli | Independent, q: TruncatedBernoulli | Independent) -> Array:
-    divergence: Array = information.kl_divergence(TORCH, _law_of(p), _law_of(q))
-    return divergence.expand(torch.broadcast_shapes(p.batch_shape, q.batch_shape))
+def _(p: TruncatedBernoulli | Independent, q: TruncatedBernoulli | Independent) -> Tensor:
+    divergence = members.kl_divergence(TORCH, *members.with_common_groups(_law_of(p), _law_of(q)))
+    return broadcast_with(TORCH, divergence, torch.broadcast_shapes(p.batch_shape, q.batch_shape))

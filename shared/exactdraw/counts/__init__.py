@@ -1,9 +1,9 @@
 """Independent coins given their count, and the law of that count.
 
-`arguments` builds a `Law`; `tilt` and `spectrum` make its count tractable; `density`, `moments`,
-`information` and `sampling` answer from those.
+`arguments` builds a `Law`, and `truncated_bernoulli` and `poisson_binomial` hold its members.
+`tilt` and `spectrum` make the count tractable, and `groups` turns groups into rows of a batch.
 """
 
-from exactdraw.counts.sampling import draw
+from exactdraw.counts.truncated_bernoulli import draw
 
 __all__ = ["draw"]

@@ -1,51 +1,54 @@
-"""Entropy and Kullback-Leibler divergence."""
+"""Entropy and Kullback-Leibler divergence.
+
+A log probability is linear in the coins, so its expectation needs only their marginals.
+"""
 
 import math
 
 from exactdraw.arrays import nan_unless, snap
 from exactdraw.backend import Array, Backend
-from exactdraw.counts.arguments import broadcast
 from exactdraw.counts.batching import over_rows
 from exactdraw.counts.law import Law, Rows
 from exactdraw.counts.moments import Solved, excess_moments, marginals, possible_sides, solve
 from exactdraw.counts.tilt import Tilted
 
 NO_FORMULA = (
-    "The KL divergence of a TruncatedBernoulli is known only against another one, or against "
-    "Bernoulli(...).to_event(1)."
+    "The KL divergence of a TruncatedBernoulli is known only against another one with the same "
+    "groups, or against Bernoulli(...).to_event(1)."
 )
 
 
 def entropy(be: Backend, law: Law) -> Array:
+    """-E[log P(x)] for each row."""
     return over_rows(be, _entropy, law)[0]
+
+
+def kl_divergence(be: Backend, p: Law, q: Law) -> Array:
+    """E_p[log p - log q] for each row. It is infinite where p has an outcome that q has not."""
+    xp = be.xp
+    solved_p = solve(be, p)
+    solved_q = solve(be, q)
+    on, off = marginals(be, solved_p)
+    p_on, p_off = _finite_logs(be, solved_p.coins)
+    q_on, q_off = _finite_logs(be, solved_q.coins)
+    of_coins = xp.sum(on * (p_on - q_on) + off * (p_off - q_off), axis=-1)
+
+    excess_p = _mean_excess(be, p, solved_p)
+    excess_q = excess_p + (solved_p.tilt.anchor - solved_q.tilt.anchor)
+    of_tilts = solved_q.tilt.shift * excess_q - solved_p.tilt.shift * excess_p
+
+    total = _not_negative(be, of_coins + of_tilts + xp.log(solved_q.mass / solved_p.mass))
+    total = xp.where(_covers(be, solved_q.rows, solved_p.rows), total, math.inf)
+    return nan_unless(be, solved_p.rows.valid & solved_q.rows.valid, total)
 
 
 def _entropy(be: Backend, law: Law) -> tuple[Array]:
     solved = solve(be, law)
-    log_on, log_off = _finite_logs(be, solved.coins)
     on, off = marginals(be, solved)
-    total = solved.tilt.shift * _mean_excess(be, law, solved) + be.xp.log(solved.mass)
-    return (_not_negative(be, total - be.xp.sum(on * log_on + off * log_off, axis=-1)),)
-
-
-def kl_divergence(be: Backend, p: Law, q: Law) -> Array:
-    """E_p[log p - log q]. Both logs are linear in the coins, so the marginals of p suffice."""
-    if p.coins.size != q.coins.size:
-        raise ValueError(
-            f"A KL divergence needs the same coins on both sides, but p has {p.coins.size} "
-            f"and q has {q.coins.size}."
-        )
-    broadcast({"the batch of p": p.batch_shape, "the batch of q": q.batch_shape})
-    xp, ours, theirs = be.xp, solve(be, p), solve(be, q)
-    on, off = marginals(be, ours)
-    (p_on, p_off), (q_on, q_off) = _finite_logs(be, ours.coins), _finite_logs(be, theirs.coins)
-    excess = _mean_excess(be, p, ours)
-    their_excess = excess + (ours.tilt.anchor - theirs.tilt.anchor)
-    total = xp.sum(on * (p_on - q_on) + off * (p_off - q_off), axis=-1)
-    total = total + (theirs.tilt.shift * their_excess - ours.tilt.shift * excess)
-    total = _not_negative(be, total + xp.log(theirs.mass / ours.mass))
-    total = xp.where(_covers(be, theirs.rows, ours.rows), total, math.inf)
-    return nan_unless(be, ours.rows.valid & theirs.rows.valid, total)
+    log_on, log_off = _finite_logs(be, solved.coins)
+    of_coins = be.xp.sum(on * log_on + off * log_off, axis=-1)
+    of_tilt = solved.tilt.shift * _mean_excess(be, law, solved)
+    return (_not_negative(be, of_tilt + be.xp.log(solved.mass) - of_coins),)
 
 
 def _covers(be: Backend, outer: Rows, inner: Rows) -> Array:
@@ -57,6 +60,7 @@ def _covers(be: Backend, outer: Rows, inner: Rows) -> Array:
 
 
 def _mean_excess(be: Backend, law: Law, solved: Solved) -> Array:
+    """E[count - anchor]."""
     return be.xp.zeros_like(solved.mass) if law.exact else excess_moments(be, solved)[0]
 
 

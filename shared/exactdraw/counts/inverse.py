@@ -1,5 +1,6 @@
 """The inverse problem: logits that give wanted inclusion probabilities.
 
+The fixed-point iteration is a damped form, in log odds, of that of Chen, Dempster and Liu (1994).
 The functions take the wanted means as the `probs` of a law with the wanted bounds.
 """
 
@@ -11,8 +12,10 @@ import numpy as np
 
 from exactdraw.arrays import count, nan_unless
 from exactdraw.backend import Array, Backend
-from exactdraw.counts.arguments import as_numpy, first
-from exactdraw.counts.law import Coins, Law
+from exactdraw.counts.arguments import in_group
+from exactdraw.counts.groups import totals
+from exactdraw.counts.inputs import as_numpy, first
+from exactdraw.counts.law import Coins, Law, without_mask
 from exactdraw.counts.moments import Solved, excess_moments, marginals, solve
 from exactdraw.loops import iterate
 
@@ -30,57 +33,74 @@ class _Fit(NamedTuple):
 
 def check_mean(be: Backend, wanted: Law) -> None:
     """Refuse concrete means that no law within the bounds has."""
-    if not all(map(be.is_concrete, (wanted.coins.probs, wanted.at_least, wanted.at_most))):
+    coins = wanted.coins
+    if not all(map(be.is_concrete, (*coins, wanted.at_least, wanted.at_most))):
         return
-    mean = be.to_numpy(wanted.coins.given)
+    mean = be.to_numpy(coins.given)
+    if coins.active is not None:
+        mean = np.where(be.to_numpy(coins.active), mean, 0)
     if (bad := ~((mean >= 0) & (mean <= 1))).any():
         raise ValueError(f"mean must lie in [0, 1] and not be NaN, but {first('mean', mean, bad)}.")
     bounds = as_numpy(be, wanted.at_least), as_numpy(be, wanted.at_most)
-    total, low, high = np.broadcast_arrays(mean.sum(-1), *bounds)
-    if (bad := ~_reachable(np, total, low, high)).any():
+    total, low, high = np.broadcast_arrays(totals(wanted.groups, mean).astype(mean.dtype), *bounds)
+    if (bad := ~_within_bounds(np, total, low, high)).any():
         raise ValueError(
             f"These means cannot meet the bounds: {first('the sum of mean', total, bad)}, but the "
-            f"count lies in [{low[bad][0]}, {high[bad][0]}]. Rescale mean or change the bounds."
+            f"count{in_group(wanted.groups, bad)} lies in [{low[bad][0]}, {high[bad][0]}]. "
+            "Rescale mean or change the bounds."
         )
 
 
-def fitted_coins(be: Backend, wanted: Law) -> Coins:
-    """Coins with the wanted inclusion probabilities. Rows that cannot have them are NaN."""
+def fitted_logits(be: Backend, wanted: Law) -> Array:
+    """Logits with the wanted inclusion probabilities. Rows that cannot have them are NaN."""
     xp = be.xp
-    mean = xp.broadcast_to(wanted.coins.probs, (*wanted.batch_shape, wanted.coins.size))
-    fixed, eps = be.stop_gradient(mean), xp.finfo(mean.dtype).eps
-    total = xp.sum(fixed, axis=-1)
-    low, high = (
-        be.asarray(bound, count(be, fixed > 0)) for bound in (wanted.at_least, wanted.at_most)
-    )
-    valid = _reachable(xp, total, low, high) & xp.all((fixed >= 0) & (fixed <= 1), axis=-1)
-    # Means that add up to a bound put all the mass on it, unless the sure coins alone meet it.
-    on_low = (total * (1 - 4 * eps) <= low) & (low > count(be, fixed == 1)) & (low < high)
-    on_high = (total * (1 + 4 * eps) >= high) & (high < count(be, fixed > 0)) & (low < high)
-    low, high = xp.where(on_high, high, low), xp.where(on_low, low, high)
-    law = replace(wanted, at_least=low, at_most=high, non_zero=False)
+    mean = without_mask(be, wanted.coins).given
+    mean = xp.broadcast_to(mean, (*wanted.batch_shape, wanted.coins.size))
+    target = be.stop_gradient(mean)
+    eps = xp.finfo(mean.dtype).eps
     tolerance = eps**0.8
+    total = xp.sum(target, axis=-1)
+    sure = count(be, target == 1)
+    possible = count(be, target > 0)
+    low = be.asarray(wanted.at_least, sure)
+    high = be.asarray(wanted.at_most, sure)
+    valid = _within_bounds(xp, total, low, high) & xp.all((target >= 0) & (target <= 1), axis=-1)
+
+    # Means that add up to a bound put all the mass on it, unless the sure coins alone meet it.
+    on_low = (total * (1 - 4 * eps) <= low) & (low > sure) & (low < high)
+    on_high = (total * (1 + 4 * eps) >= high) & (high < possible) & (low < high)
+    law = replace(
+        wanted,
+        at_least=xp.where(on_high, high, low),
+        at_most=xp.where(on_low, low, high),
+        non_zero=False,
+    )
+    side = xp.astype(on_low, mean.dtype) - xp.astype(on_high, mean.dtype)
+    push_to_bound = (math.log(eps) - 4) * side[..., None]
 
     def unfinished(fit: _Fit) -> Array:
         return xp.any(valid & (fit.error > tolerance))
 
+    def improve(fit: _Fit) -> _Fit:
+        return _improve(be, law, target, fit.logits)
+
+    start = _Fit(xp.log(target / (1 - target)), xp.full_like(total, math.inf))
+    fit = iterate(be, unfinished, improve, start, _MAX_STEPS)
+
     def iterated(mean: Array) -> Array:
+        """More steps from the solution, whose derivatives converge to those of the solution."""
+
         def step(logits: Array, _: None) -> tuple[Array, None]:
             return _improve(be, law, mean, logits).logits, None
 
-        logits = be.scan(step, fit.logits, length=_GRADIENT_STEPS)[0]
+        logits, _ = be.scan(step, fit.logits, length=_GRADIENT_STEPS)
         return xp.where(xp.isfinite(logits), logits, 0)
 
-    start = _Fit(xp.log(fixed / (1 - fixed)), xp.full_like(total, math.inf))
-    fit = iterate(
-        be, unfinished, lambda fit: _improve(be, law, fixed, fit.logits), start, _MAX_STEPS
-    )
-    edge = xp.astype(on_low, mean.dtype) - xp.astype(on_high, mean.dtype)
-    logits = be.with_gradient_of(iterated, mean, fit.logits) + (math.log(eps) - 4) * edge[..., None]
-    return Coins(None, nan_unless(be, valid & (fit.error < 32 * tolerance), logits, 1), None)
+    logits = be.with_gradient_of(iterated, mean, fit.logits) + push_to_bound
+    return nan_unless(be, valid & (fit.error < 32 * tolerance), logits, event_dim=1)
 
 
-def _reachable(xp: Any, total: Any, low: Any, high: Any) -> Any:
+def _within_bounds(xp: Any, total: Any, low: Any, high: Any) -> Any:
     """Whether means with this total lie within the bounds, but for rounding."""
     slack = max(1e-8, 8 * xp.finfo(total.dtype).eps) * (1 + total)
     return (total + slack >= low) & (total - slack <= high)
@@ -88,29 +108,34 @@ def _reachable(xp: Any, total: Any, low: Any, high: Any) -> Any:
 
 def _improve(be: Backend, law: Law, mean: Array, logits: Array) -> _Fit:
     """Move the logits apart by their own errors, and together by the error in the count."""
-    xp, solved = be.xp, solve(be, replace(law, coins=Coins(None, logits, None)))
+    xp = be.xp
+    solved = solve(be, replace(law, coins=Coins(None, logits, None)))
     on, off = marginals(be, solved)
-    weight = be.stop_gradient(mean * (1 - mean))
-    free, wanted, found = weight > 0, mean * off, (1 - mean) * on
-    measured = (wanted > 0) & (found > 0)
-    error = xp.log(xp.where(measured, wanted, 1)) - xp.log(xp.where(measured, found, 1))
-    share = weight / (xp.sum(weight, axis=-1, keepdims=True) + xp.finfo(mean.dtype).smallest_normal)
-    move = _DAMPING * (error - xp.sum(share * error, axis=-1, keepdims=True))
+    # The odds ratio of the wanted mean to the present one, as a fraction.
+    numerator = mean * off
+    denominator = (1 - mean) * on
+    measured = (numerator > 0) & (denominator > 0)
+    error = xp.log(xp.where(measured, numerator, 1)) - xp.log(xp.where(measured, denominator, 1))
+
+    variance = be.stop_gradient(mean * (1 - mean))
+    tiny = xp.finfo(mean.dtype).smallest_normal
+    weights = variance / (xp.sum(variance, axis=-1, keepdims=True) + tiny)
+    move = _DAMPING * (error - xp.sum(weights * error, axis=-1, keepdims=True))
     if not law.exact:
         move = move + _common_move(be, solved, xp.sum(mean, axis=-1))[..., None]
-    move = xp.where(free, xp.clip(move, -_MAX_MOVE, _MAX_MOVE), 0)
-    return _Fit(logits + move, xp.max(xp.abs(move) * xp.sqrt(weight), axis=-1))
+    move = xp.where(variance > 0, xp.clip(move, -_MAX_MOVE, _MAX_MOVE), 0)
+    return _Fit(logits + move, xp.max(xp.abs(move) * xp.sqrt(variance), axis=-1))
 
 
 def _common_move(be: Backend, solved: Solved, total: Array) -> Array:
-    """A Newton step on the log odds of the expected count within its range."""
-    xp, anchor = be.xp, solved.tilt.anchor
+    """A Newton step on the log odds of the expected count within its range, towards `total`."""
+    xp = be.xp
     excess, variance = excess_moments(be, solved)
     low, high = solved.rows.feasible_counts(be)
-    above, below = excess + (anchor - low), (high - anchor) - excess
-    wanted, found = (total - low) * below, (high - total) * above
-    measured = (wanted > 0) & (found > 0) & (variance > 0)
-    wanted, found, spread = (
-        xp.where(measured, x, 1) for x in (wanted, found, variance * (high - low))
-    )
-    return xp.log(wanted / found) * above * below / spread
+    above_low = excess + (solved.tilt.anchor - low)
+    below_high = (high - solved.tilt.anchor) - excess
+    numerator = (total - low) * below_high
+    denominator = (high - total) * above_low
+    measured = (numerator > 0) & (denominator > 0) & (variance > 0)
+    error = xp.log(xp.where(measured, numerator, 1) / xp.where(measured, denominator, 1))
+    return error * above_low * below_high / xp.where(measured, variance * (high - low), 1)

@@ -2,12 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
-from exactdraw.arrays import count, shape_of
+from exactdraw.arrays import broadcast_shapes, broadcast_with, count, shape_of
 from exactdraw.backend import Array, Backend, Shape
+from exactdraw.counts.groups import Bucket, Groups
 
 Bound: TypeAlias = int | Array
 """A Python int, which is static, or an integer array in which -1 marks a bad bound."""
@@ -22,28 +21,43 @@ class Coins(NamedTuple):
 
     @property
     def given(self) -> Array:
-        return cast(Array, self.logits if self.probs is None else self.probs)
+        """Whichever of `probs` and `logits` was given."""
+        given = self.logits if self.probs is None else self.probs
+        assert given is not None
+        return given
+
+    @property
+    def name(self) -> str:
+        """The name of the parameter that was given."""
+        return "logits" if self.probs is None else "probs"
 
     @property
     def shape(self) -> Shape:
-        own = shape_of(self.given)
-        return own if self.active is None else np.broadcast_shapes(own, shape_of(self.active))
+        return broadcast_shapes(shape_of(self.given), shape_of(self.active))
 
     @property
     def size(self) -> int:
-        return self.shape[-1]
+        return shape_of(self.given)[-1]
 
-    def with_given(self, given: Array) -> "Coins":
-        return self._replace(**{"logits" if self.probs is None else "probs": given})
+    def with_given(self, given: Array, active: Array | None) -> "Coins":
+        """Coins in the same parameter, with other values and another mask."""
+        return Coins(None, given, active) if self.probs is None else Coins(given, None, active)
 
 
 @dataclass(frozen=True)
 class Law:
     """Coins, given that their count lies between two bounds.
 
-    `exact` says that the bounds are one and the same, and `non_zero` that they are 1 and the
-    number of coins. Both stay known where the bounds themselves are traced. `capped` says that
-    the upper bound was given.
+    The flags stay known where the bounds themselves are traced.
+
+    Attributes:
+        exact: Whether the two bounds are one and the same.
+        non_zero: Whether the bounds are 1 and the number of coins.
+        capped: Whether the upper bound was given.
+        groups: If given, the bounds hold within each group, and have groups on their last axis.
+            The algorithms take laws without groups, such as those of `bucket_law`.
+        half_dtype: The dtype of parameters that came in half precision. The coins are then held
+            in single precision, and results are rounded to this dtype.
     """
 
     coins: Coins
@@ -52,11 +66,24 @@ class Law:
     exact: bool = False
     non_zero: bool = False
     capped: bool = True
+    groups: Groups | None = None
+    half_dtype: Any = None
 
     @property
     def batch_shape(self) -> Shape:
-        bounds = shape_of(self.at_least), shape_of(self.at_most)
-        return np.broadcast_shapes(self.coins.shape[:-1], *bounds)
+        bounds = broadcast_shapes(shape_of(self.at_least), shape_of(self.at_most))
+        return broadcast_shapes(
+            self.coins.shape[:-1], bounds if self.groups is None else bounds[:-1]
+        )
+
+    @property
+    def dtype(self) -> Any:
+        """The dtype of the user's parameters."""
+        return self.coins.given.dtype if self.half_dtype is None else self.half_dtype
+
+    def with_given(self, given: Array) -> "Law":
+        """The same law for other values of the coins' parameter."""
+        return replace(self, coins=self.coins.with_given(given, self.coins.active))
 
 
 class Rows(NamedTuple):
@@ -80,10 +107,12 @@ class Rows(NamedTuple):
 
 
 def probs_of(be: Backend, coins: Coins) -> Array:
+    """The probability that each independent coin is on. The mask is not applied."""
     return be.sigmoid(coins.given) if coins.probs is None else coins.probs
 
 
 def logits_of(be: Backend, coins: Coins) -> Array:
+    """The log odds of each independent coin. The mask is not applied."""
     return coins.given if coins.probs is None else be.xp.log(coins.probs / (1 - coins.probs))
 
 
@@ -92,24 +121,46 @@ def without_mask(be: Backend, coins: Coins) -> Coins:
     if coins.active is None:
         return coins
     never = -math.inf if coins.probs is None else 0.0
-    return coins.with_given(be.xp.where(coins.active, coins.given, never))._replace(active=None)
+    return coins.with_given(be.xp.where(coins.active, coins.given, never), None)
 
 
 def settle(be: Backend, law: Law) -> Rows:
     """Find the rows that have no outcome, and lift their bounds so that nothing stalls on them."""
-    xp, coins, size = be.xp, without_mask(be, law.coins), law.coins.size
-    logits = logits_of(be, coins.with_given(be.stop_gradient(coins.given)))
-    sure, possible = count(be, logits == math.inf), count(be, logits > -math.inf)
-    low, high = (be.asarray(bound, sure) for bound in (law.at_least, law.at_most))
-    valid = (low >= 0) & (xp.maximum(low, sure) <= xp.minimum(high, possible))
-    valid = valid & ~xp.any(xp.isnan(logits), axis=-1)
-    low, high = xp.where(valid, low, 0), xp.where(valid & (high < size), high, size)
+    xp = be.xp
+    size = law.coins.size
+    coins = without_mask(be, law.coins)
+    logits = logits_of(be, coins.with_given(be.stop_gradient(coins.given), None))
+    sure = count(be, logits == math.inf)
+    possible = count(be, logits > -math.inf)
+    low = be.asarray(law.at_least, sure)
+    high = be.asarray(law.at_most, sure)
+
+    feasible = (low >= 0) & (xp.maximum(low, sure) <= xp.minimum(high, possible))
+    valid = feasible & ~xp.any(xp.isnan(logits), axis=-1)
+    low = xp.where(valid, low, 0)
+    high = xp.where(valid & (high < size), high, size)
     return Rows(coins, logits, low, high, sure, possible, valid)
 
 
 def constant_rows(be: Backend, law: Law) -> Rows:
     """`settle`, for results that have no derivative."""
-    return settle(be, replace(law, coins=law.coins.with_given(be.stop_gradient(law.coins.given))))
+    return settle(be, law.with_given(be.stop_gradient(law.coins.given)))
+
+
+def bucket_law(be: Backend, law: Law, bucket: Bucket) -> Law:
+    """The law of some of the groups, with one more batch axis for them and no groups."""
+
+    def select(bound: Bound) -> Bound:
+        # One past the width stands for every bound that is too large.
+        if isinstance(bound, int):
+            return min(bound, bucket.width + 1)
+        return be.xp.clip(bucket.select_groups(be, bound), None, bucket.width + 1)
+
+    given = bucket.select_coins(be, law.coins.given)
+    coins = law.coins.with_given(given, bucket.select_mask(be, law.coins.active, given))
+    low = select(law.at_least)
+    high = low if law.exact else select(law.at_most)
+    return replace(law, coins=coins, at_least=low, at_most=high, groups=None)
 
 
 def with_batch_rank(be: Backend, law: Law, rank: int) -> Law:
@@ -120,9 +171,17 @@ def with_batch_rank(be: Backend, law: Law, rank: int) -> Law:
             return x
         return be.xp.reshape(x, (1,) * (rank - x.ndim) + shape_of(x))
 
+    bound_rank = rank if law.groups is None else rank + 1
     return replace(
         law,
         coins=Coins(*(raised(x, rank + 1) for x in law.coins)),
-        at_least=raised(law.at_least, rank),
-        at_most=raised(law.at_most, rank),
+        at_least=raised(law.at_least, bound_rank),
+        at_most=raised(law.at_most, bound_rank),
     )
+
+
+def as_result(be: Backend, law: Law, x: Array, shape: Shape) -> Array:
+    """`x` as a user gets it: broadcast with `shape`, and in the precision of the parameters."""
+    if law.half_dtype is not None and be.xp.isdtype(x.dtype, "real floating"):
+        x = be.xp.astype(x, law.half_dtype)
+    return broadcast_with(be, x, shape)

@@ -1,10 +1,9 @@
 """At least one coin on: the case with closed forms."""
 
 import math
-from typing import Any
 
 from exactdraw.arrays import shape_of
-from exactdraw.backend import Array, Backend, Key, Shape
+from exactdraw.backend import Array, Backend, DType, Key, Shape
 from exactdraw.categorical import categorical
 from exactdraw.counts.law import Rows
 from exactdraw.counts.tilt import Tilt, Tilted, tilted
@@ -16,8 +15,10 @@ _RARE_LOGIT = -40.0
 
 def find_tilt(be: Backend, rows: Rows) -> Tilt:
     """A tilt that only keeps the likeliest coin from underflowing."""
-    xp, top = be.xp, be.xp.max(rows.logits, axis=-1)
-    zero, lifted = xp.zeros_like(top), rows.valid & (top < _RARE_LOGIT)
+    xp = be.xp
+    top = xp.max(rows.logits, axis=-1)
+    zero = xp.zeros_like(top)
+    lifted = rows.valid & (top < _RARE_LOGIT)
     return Tilt(xp.where(lifted, top, zero), xp.where(lifted, _RARE_LOGIT, zero), rows.low)
 
 
@@ -34,19 +35,23 @@ def mass(be: Backend, rows: Rows, coins: Tilted) -> Array:
     return xp.where(rows.valid, result, 1)
 
 
-def sample(be: Backend, key: Key, rows: Rows, shape: Shape, dtype: Any) -> Array:
-    """Stratify on the first coin that is on: those before it are off, those after it are free."""
-    xp, (first_key, free_key) = be.xp, be.split(key)
+def sample(be: Backend, key: Key, rows: Rows, shape: Shape, dtype: DType) -> Array:
+    """Draw the first coin that is on. Those before it are off, and those after it are free."""
+    xp = be.xp
+    first_key, free_key = be.split(key)
     log_on, log_off = tilted(be, rows.coins, find_tilt(be, rows)).log_on_and_off(be)
-    before = xp.cumulative_sum(log_off, axis=-1, include_initial=True)[..., :-1]
-    first = categorical(be, first_key, xp.exp(log_on + before), shape)
+    log_none_before = xp.cumulative_sum(log_off, axis=-1, include_initial=True)[..., :-1]
+    first = categorical(be, first_key, xp.exp(log_on + log_none_before), shape)
     return be.start_at(flip(be, free_key, rows, shape), first, dtype)
 
 
 def flip(be: Backend, key: Key, rows: Rows, shape: Shape) -> Array:
     """Independent coins. The rarer side is the one drawn, since its probability is accurate."""
-    xp, shape, logits = be.xp, (*shape, rows.coins.size), rows.logits
-    total, period = math.prod(shape), math.prod(shape_of(logits))
+    xp = be.xp
+    logits = rows.logits
+    shape = (*shape, rows.coins.size)
+    total = math.prod(shape)
+    period = math.prod(shape_of(logits))
     flat = shape
     if period == shape[-1] < _LONG_ROW < total:
         # Vector instructions need long rows, so several draws are laid end to end.

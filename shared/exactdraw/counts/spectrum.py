@@ -2,6 +2,8 @@
 
 A count with standard deviation s has all its mass in a window of 17.5 s values, and of that
 window's frequencies only the first few dozen are not nil. So the work is O(m) for any bounds.
+The inversion over all frequencies is that of Hong (2013), On computing the distribution function
+for the Poisson binomial distribution.
 """
 
 import math
@@ -35,28 +37,41 @@ class Spectrum(NamedTuple):
 def count_pmf(be: Backend, on: Array, off: Array) -> Array:
     """P(count = 0, ..., m) along a new first axis, adding one coin at a time."""
     xp = be.xp
-    on, off = xp.moveaxis(on, -1, 0), xp.moveaxis(off, -1, 0)
+    on = xp.moveaxis(on, -1, 0)
+    off = xp.moveaxis(off, -1, 0)
 
     def add(pmf: Array, coin: tuple[Array, Array]) -> tuple[Array, None]:
         # The top count is out of reach until the last coin, so only zeros wrap around.
-        return xp.roll(pmf * coin[0], 1, axis=0) + pmf * coin[1], None
+        coin_on, coin_off = coin
+        return xp.roll(pmf * coin_on, 1, axis=0) + pmf * coin_off, None
 
-    return be.scan(add, xp.concat([xp.ones_like(on[:1]), xp.zeros_like(on)]), (on, off))[0]
+    no_coins = xp.concat([xp.ones_like(on[:1]), xp.zeros_like(on)])
+    return be.scan(add, no_coins, (on, off))[0]
 
 
 def spectrum_of(be: Backend, coins: Tilted) -> Spectrum:
-    xp, size = be.xp, shape_of(coins.rare)[-1]
-    rare, origin = be.stop_gradient(coins.rare), count(be, coins.likely)
+    """The characteristic function of the count, on a window that holds all its mass."""
+    xp = be.xp
+    size = shape_of(coins.rare)[-1]
+    rare = be.stop_gradient(coins.rare)
+    origin = count(be, coins.likely)
     if size <= FIXED_PERIOD_COINS:
-        period, nodes = be.asarray(widest_window(size), origin), widest_window(size) // 2 + 1
+        period = be.asarray(widest_window(size), origin)
+        frequencies = widest_window(size) // 2 + 1
     else:
-        spread = xp.sqrt(xp.sum(rare * (1 - rare), axis=-1))
-        half = xp.astype(xp.ceil(spread * (_WINDOW_IN_SDS / 2)), origin.dtype)
-        period, nodes = 2 * xp.clip(half, _NODES - 1, widest_window(size) // 2) + 1, _NODES
+        deviation = xp.sqrt(xp.sum(rare * (1 - rare), axis=-1))
+        half = xp.astype(xp.ceil(deviation * (_WINDOW_IN_SDS / 2)), origin.dtype)
+        period = 2 * xp.clip(half, _NODES - 1, widest_window(size) // 2) + 1
+        frequencies = _NODES
+
     drift = xp.round(xp.sum(xp.where(coins.likely, -rare, rare), axis=-1))
-    start = xp.minimum(origin + xp.astype(drift, origin.dtype) - period // 2, size + 1 - period)
-    frame = Spectrum(rare, arange(be, nodes, rare), period, origin, xp.clip(start, 0, None))
-    scale = xp.astype(1 + (frame.nodes > 0), rare.dtype) / period[..., None]
+    centre = origin + xp.astype(drift, origin.dtype)
+    start = xp.clip(xp.minimum(centre - period // 2, size + 1 - period), 0, None)
+    nodes = arange(be, frequencies, rare)
+    # Until its values are known, the spectrum holds an array that only lends its dtype.
+    frame = Spectrum(rare, nodes, period, origin, start)
+    # Each frequency but 0 stands for its negative too.
+    scale = xp.astype(1 + (nodes > 0), rare.dtype) / period[..., None]
     return frame._replace(values=scale * _characteristic(be, coins, frame))
 
 
@@ -71,7 +86,8 @@ def turn(be: Backend, spectrum: Spectrum, steps: Array) -> Array:
 
     Whole turns are removed in integers, and the result is accurate however small it is.
     """
-    xp, period = be.xp, spectrum.period[..., None, None]
+    xp = be.xp
+    period = spectrum.period[..., None, None]
     phase = (steps[..., None] % period * spectrum.nodes + period // 2) % period - period // 2
     real = xp.real(spectrum.values[..., :0]).dtype
     half_angle = xp.astype(phase, real) * math.pi / period
@@ -90,17 +106,21 @@ def _characteristic(be: Backend, coins: Tilted, frame: Spectrum) -> Array:
         return 1 + _departure(be, table, coins.likely, coins.rare)
 
     def multiply(total: Array, piece: tuple[Array, Array]) -> tuple[Array, None]:
-        part = _departure(be, table, *piece)
-        return total + part + total * part, None
+        return _product_less_one(total, _departure(be, table, *piece)), None
 
     pieces = tuple(pieces_of(be, x, be.chunks.coins) for x in (coins.likely, coins.rare))
     return 1 + be.scan(be.recomputed(multiply), be.xp.zeros_like(table[..., 0, :]), pieces)[0]
 
 
 def _departure(be: Backend, table: Array, likely: Array, rare: Array) -> Array:
-    """The product less 1, by the recursion within blocks and by halving between them."""
-    xp, block = be.xp, shape_of(table)[-2] - 1
-    likely, rare = blocks(be, likely, block), blocks(be, rare, block)
+    """The product less 1, by the recursion within blocks and by halving between them.
+
+    `table` is the `turn` of each count from 0 to the length of a block.
+    """
+    xp = be.xp
+    block = shape_of(table)[-2] - 1
+    likely = blocks(be, likely, block)
+    rare = blocks(be, rare, block)
     pmf = xp.moveaxis(count_pmf(be, *sides(be, likely, rare, 1 - rare)), 0, -1)
     usual = xp.astype(arange(be, block + 1, rare) == count(be, likely)[..., None], rare.dtype)
     unusual = pmf * (1 - usual)
@@ -109,12 +129,17 @@ def _departure(be: Backend, table: Array, likely: Array, rare: Array) -> Array:
     while (length := shape_of(terms)[-2]) > 1:
         shape = (*shape_of(terms)[:-2], 2, (length + 1) // 2, shape_of(terms)[-1])
         left, right = xp.unstack(xp.reshape(pad(be, terms, 2, axis=-2), shape), axis=-3)
-        terms = left + right + left * right
+        terms = _product_less_one(left, right)
     return terms[..., 0, :]
 
 
+def _product_less_one(a: Array, b: Array) -> Array:
+    """(1 + a) (1 + b) - 1, which keeps the accuracy of small a and b."""
+    return a + b + a * b
+
+
 def _times(be: Backend, real: Array, table: Array) -> Array:
-    return be.xp.astype(real, table.dtype) @ table
+    return be.matmul(be.xp.astype(real, table.dtype), table)
 
 
 def bounded_terms(be: Backend, spectrum: Spectrum, rows: Rows, tilt: Tilt) -> Array:
@@ -122,16 +147,16 @@ def bounded_terms(be: Backend, spectrum: Spectrum, rows: Rows, tilt: Tilt) -> Ar
     xp = be.xp
     low = xp.maximum(rows.low, spectrum.start)
     high = xp.minimum(rows.high, spectrum.start + spectrum.period - 1)
-    # The weights fall geometrically from 1 at one end.
+    # The weights fall from 1 at one end, so each term is a geometric series (z^n - 1) / (z - 1).
     falling = tilt.shift >= 0
-    end, direction = xp.where(falling, low, high), xp.where(falling, -1, 1)
-    lengths = xp.stack([high - low + 1, xp.ones_like(low)], axis=-1)
+    end = xp.where(falling, low, high)
+    direction = xp.where(falling, -1, 1)
+    exponents = xp.stack([high - low + 1, xp.ones_like(low)], axis=-1)
     rate = xp.abs(tilt.shift) + xp.finfo(tilt.shift.dtype).eps ** 2
-    decay = xp.expm1(-rate[..., None] * lengths)[..., None]
-    rotation = turn(be, spectrum, direction[..., None] * lengths)
-    power = decay + rotation + decay * rotation
+    decay = xp.expm1(-rate[..., None] * exponents)[..., None]
+    powers = _product_less_one(decay, turn(be, spectrum, direction[..., None] * exponents))
     phase = 1 + turn(be, spectrum, (spectrum.origin - end)[..., None])[..., 0, :]
-    return spectrum.values * (phase * power[..., 0, :] / power[..., 1, :])
+    return spectrum.values * (phase * powers[..., 0, :] / powers[..., 1, :])
 
 
 def window(be: Backend, spectrum: Spectrum, size: int) -> tuple[Array, Array]:
@@ -142,6 +167,6 @@ def window(be: Backend, spectrum: Spectrum, size: int) -> tuple[Array, Array]:
     xp = be.xp
     steps = arange(be, widest_window(size), spectrum.start)
     phase = 1 + turn(be, spectrum, (spectrum.origin - spectrum.start)[..., None])[..., 0, :]
-    pmf = (1 + turn(be, spectrum, -steps)) @ (spectrum.values * phase)[..., None]
+    pmf = be.matmul(1 + turn(be, spectrum, -steps), (spectrum.values * phase)[..., None])
     inside = steps < spectrum.period[..., None]
     return spectrum.start[..., None] + steps, xp.where(inside, xp.real(pmf[..., 0]), 0)

@@ -9,7 +9,8 @@ import numpy as np
 
 from exactdraw.arrays import shape_of
 from exactdraw.backend import Array, Backend, Shape
-from exactdraw.counts.arguments import as_numpy, broadcast, check_order, first, make_mask, to_array
+from exactdraw.counts.arguments import check_order, make_mask
+from exactdraw.counts.inputs import as_numpy, broadcast, first, to_array
 from exactdraw.sums.law import RANGES, Bound, Law, largest_sum
 from exactdraw.sums.special import negligible
 from exactdraw.sums.tables import Choices, window_width, workspace
