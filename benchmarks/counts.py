@@ -1,6 +1,6 @@
 """The count-truncated laws beside their peers, and each of their members."""
 
-from functools import partial
+from functools import cache, partial
 from itertools import chain, product
 
 import jax
@@ -28,12 +28,16 @@ def logits_for(size, count):
     return logits + brentq(lambda shift: expit(logits + shift).sum() - count, -40, 40)
 
 
+def timed(host, fn, *arrays):
+    """The timing of `fn(host, draw, *arrays)`."""
+    return measure(drawing(host, partial(fn, host), *map(host.array, arrays)), budget=0.5)
+
+
 def race(work, peer_name, peer_seconds, goals, ours, *arrays, dtype="float64"):
     """Time `ours(host, draw, *arrays)` in each host."""
     for make_host, goal in zip(HOSTS.values(), goals, strict=True):
         host = make_host(dtype)
-        call = drawing(host, partial(ours, host), *map(host.array, arrays))
-        yield speedup(work, host, measure(call, budget=0.5), peer_name, peer_seconds, goal)
+        yield speedup(work, host, timed(host, ours, *arrays), peer_name, peer_seconds, goal)
 
 
 def plain_class(probs, draws):
@@ -133,6 +137,78 @@ def a_million_coins():
         yield Result(work, host.name, took, "", f"{peak:,.0f} MB", "2 GB", peak < 2000)
 
 
+def at_most_times(work, host, ours, peer_name, peer, goal):
+    """The result of a row whose goal is to take at most `goal` times as long as a peer."""
+    ratio = ours.seconds / peer.seconds
+    result = speedup(work, host, ours, peer_name, peer.seconds, 1 / goal)
+    return result._replace(outcome=f"{ratio:.1f}x its time", goal=f"at most {goal}x")
+
+
+def unequal_strata():
+    rng = np.random.default_rng(0)
+    ids = np.append(np.repeat(np.arange(3000), 2), np.full(3000, 3000))
+    x, beta = rng.normal(size=(9000, 3)), np.array([0.8, -0.5, 0.3])
+    y = np.append(np.tile([1.0, 0.0], 3000), rng.random(3000) < 0.3)
+    order, cases = rng.permutation(9000), np.bincount(ids, y)
+
+    def grouped(host, draw, beta, x, y, cases):
+        def log_likelihood(beta):
+            law = host.ed.TruncatedBernoulli(logits=x @ beta, exactly=cases, groups=shuffled_ids)
+            return law.log_prob(y)
+
+        return value_and_grad(host, log_likelihood, beta)
+
+    def apart(host, draw, beta, *parts):
+        def part(beta, x, y):
+            return _conditional(host, x @ beta, y).log_prob(y).sum()
+
+        return value_and_grad(host, lambda b: part(b, *parts[:2]) + part(b, *parts[2:]), beta)
+
+    shuffled_ids = ids[order]
+    parts = x[:6000].reshape(3000, 2, 3), y[:6000].reshape(3000, 2), x[6000:], y[6000:]
+    work = "3,000 pairs and a stratum of 3,000: log-likelihood and gradient"
+    for host in (make() for make in HOSTS.values()):
+        ours = timed(host, grouped, beta, x[order], y[order], cases)
+        peer = timed(host, apart, beta, *parts)
+        yield at_most_times(work, host, ours, "the two parts apart", peer, 2)
+
+
+def gate():
+    host = HOSTS["pyro"]("float32")
+    logits, weights = torch.randn(256, 64), torch.randn(256, 64)
+
+    def ours(logits):
+        return host.ed.TruncatedBernoulli(logits=logits, exactly=8, straight_through=True).rsample()
+
+    def gumbel_top_k(logits):
+        scores = logits - torch.empty_like(logits).exponential_().log()
+        soft = scores.softmax(-1)
+        hard = torch.zeros_like(logits).scatter_(-1, scores.topk(8).indices, 1.0)
+        return hard + soft - soft.detach()
+
+    def with_backward(draw):
+        return measure(lambda: value_and_grad(host, lambda t: (draw(t) * weights).sum(), logits))
+
+    work = "a gate of 8 in 64, 256 rows: straight-through draw and backward pass"
+    yield at_most_times(
+        work, host, with_backward(ours), "Gumbel top-k", with_backward(gumbel_top_k), 4
+    )
+
+
+def joint_inclusion():
+    def ours(host, draw, logits, indices):
+        return host.ed.TruncatedBernoulli(logits=logits, exactly=1000).pairwise_mean(indices)
+
+    logits = logits_for(100_000, 1000)
+    work = "joint inclusion of a sample of 1,000 from 100,000"
+    for host in (make() for make in HOSTS.values()):
+        law = host.ed.TruncatedBernoulli(logits=logits, exactly=1000)
+        timing = timed(host, ours, logits, host.numpy(host.draw(law.sample_indices)))
+        took = duration(timing.seconds)
+        compilation = duration(timing.first_call_extra) if host.name == "numpyro" else ""
+        yield Result(work, host.name, took, "", took, "1 s", timing.seconds < 1, compilation)
+
+
 def value_and_grad(host, fn, x):
     if host.name == "numpyro":
         return jax.value_and_grad(fn)(x)
@@ -151,6 +227,9 @@ ROWS = {
     "C5": conditional_logit,
     "C6": poisson_binomial,
     "C7": a_million_coins,
+    "C8": unequal_strata,
+    "C9": gate,
+    "C10": joint_inclusion,
 }
 
 
@@ -199,6 +278,41 @@ def of_rows(name, call):
     """`call(host, draw, logits, y)` on rows that each have their own coins."""
     sizes = (10, 1000, 10_000)
     return member(name, "rows of 20", sizes, lambda h, draw, _, *xs: call(h, draw, *xs), table)
+
+
+@cache
+def strata_of(size):
+    """Shuffled ids of groups whose sizes have a heavy tail, and a third of each size."""
+    rng = np.random.default_rng(size)
+    sizes = np.minimum(2 + rng.pareto(1, size), size // 5).astype(int)
+    ids = rng.permutation(np.repeat(np.arange(size), sizes)[:size])
+    return ids, (np.bincount(ids) + 2) // 3
+
+
+def of_groups(name, call):
+    """`call(host, draw, logits, options)`, where the options give a law its groups and bounds."""
+
+    def on_options(host, draw, size, logits):
+        ids, counts = strata_of(size)
+        return call(host, draw, logits, {"groups": ids, "exactly": counts})
+
+    return member(name, "coins", (100, 10_000, 100_000), on_options, coins)
+
+
+def of_grouped_law(name, call):
+    """`call(d, draw)` on a law with groups."""
+
+    def on_law(host, draw, logits, options):
+        return call(host.ed.TruncatedBernoulli(logits=logits, **options), draw)
+
+    return of_groups(f"TruncatedBernoulli(groups).{name}", on_law)
+
+
+def _design(host, draw, logits, options):
+    mean = host.ed.inclusion_probabilities(
+        host.xp.exp(logits), options["exactly"], options["groups"]
+    )
+    return host.ed.TruncatedBernoulli.from_mean(mean, **options).logits
 
 
 def _conditional(host, logits, y):
@@ -265,6 +379,16 @@ MEMBERS = [
         "TruncatedBernoulli.from_mean", "coins", (100, 1000, 10_000), _from_mean,
         lambda size: (expit(logits_for(size, size // 5)),),
     ),
+    of_grouped_law("sample", lambda d, draw: draw(d.sample)),
+    of_grouped_law("sample_indices", lambda d, draw: draw(d.sample_indices)),
+    of_grouped_law("log_prob_by_group of the mode", lambda d, _: d.log_prob_by_group(d.mode)),
+    of_grouped_law("mean", lambda d, _: d.mean),
+    of_grouped_law("pairwise_mean of 100 coins", lambda d, _: d.pairwise_mean(np.arange(100))),
+    of_groups(
+        "inclusion_probabilities(groups)",
+        lambda h, _, t, o: h.ed.inclusion_probabilities(h.xp.exp(t), o["exactly"], o["groups"]),
+    ),
+    of_groups("TruncatedBernoulli.from_mean(groups)", _design),
     of_count("sample, 1,000 draws", lambda d, draw, _: draw(d.sample, (1000,))),
     of_count("log_prob, 100 counts", lambda d, _, m: d.log_prob(m // 3 - 30 + np.arange(100) % 90)),
     of_count("log_survival", lambda d, _, m: d.log_survival(m // 2)),
