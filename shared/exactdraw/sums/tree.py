@@ -6,17 +6,15 @@ between its children, either in law, which gives the marginals, or at random, wh
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
-from exactdraw.arrays import arange, blocks, pad, shape_of
+from exactdraw.arrays import arange, blocks, pad, row_numbers, shape_of
 from exactdraw.backend import Array, Backend, Key
-from exactdraw.loops import draw_in_chunks, iterate
+from exactdraw.categorical import categorical
+from exactdraw.loops import draw_in_chunks
 from exactdraw.sums.special import flushed
 
 _LARGEST_EXPONENT = 40.0
-_BLOCK = 16
-"""How many splits a draw looks at in one step."""
 _DRAWN_AT_ONCE = 2**15
 
 
@@ -112,14 +110,7 @@ def convolve(be: Backend, left: Table, right: Table) -> Table:
     """The masses of the sum of two independent sums."""
     if left.exponent is not None:
         return joint(be, left, right).total(be, axis=-2)
-    # The same sum of products, as one matrix product over blocks of the left table. An FFT would
-    # be no faster at these widths, and would lose the small masses.
-    xp = be.xp
-    block = 2 ** (left.width.bit_length() // 2)
-    copies = shifted_copies(be, flushed(be, right.mantissa), block)
-    parts = blocks(be, flushed(be, left.mantissa), block) @ copies
-    total = xp.sum(_skewed(be, parts, block), axis=-2)
-    return Table(total[..., : left.width + right.width - 1])
+    return _by_block(be, left, right).total(be, axis=-2)
 
 
 def grow(
@@ -157,76 +148,70 @@ def marginals(be: Backend, levels: Sequence[Level], weights: Table) -> Array:
 
 def sample(be: Backend, key: Key, levels: Sequence[Level], root: Array) -> Array:
     """Positions (rows, draws, m) in the leaves' tables, given those (rows, draws) in the root's."""
-    rows, size, _ = shape_of(levels[0].table.mantissa)
-    chunk = max(_DRAWN_AT_ONCE // max(rows * size, 1), 1)
-    drawn = draw_in_chunks(be, key, partial(_split, be, levels), [root], chunk, axis=-1)
-    return be.xp.permute_dims(drawn, (0, 2, 1))
-
-
-def _split(be: Backend, levels: Sequence[Level], key: Key, root: Array) -> Array:
     xp = be.xp
-    rows, draws = shape_of(root)
-    parents = [shape_of(level.table.mantissa)[-2] for level in levels[1:]]
-    uniform = be.uniform(key, (rows, sum(parents), draws), levels[0].table.mantissa)
-    position = root[:, None, :]
-    for height in range(len(levels) - 1, 0, -1):
-        level, children = levels[height], levels[height - 1].table
-        u = uniform[:, sum(parents[: height - 1]) : sum(parents[:height])]
-        mass = level.table.map(lambda x, at=position: be.gather(x, at))  # type: ignore[misc]
-        total = position if level.offset is None else position + level.offset[..., None]
-        left = _left_share(be, *siblings(be, children), total, mass, u)
-        pairs = xp.stack([left, total - left], axis=-2)
-        position = _interleaved(be, pairs)[:, : shape_of(children.mantissa)[-2]]
-    return position
+    rows, size, _ = shape_of(levels[0].table.mantissa)
+    pairs = [siblings(be, level.table) for level in levels[:-1]]
+    by_block = [_by_block(be, *pair).map(lambda x: x.mT) for pair in pairs]
+
+    def draw(key: Key, root: Array) -> Array:
+        position = root[:, None, :]
+        keys = be.split(key, len(levels))
+        for height in reversed(range(len(pairs))):
+            offset = levels[height + 1].offset
+            total = position if offset is None else position + offset[..., None]
+            left = _left_share(be, keys[height], *pairs[height], by_block[height], total)
+            position = _interleaved(be, xp.stack([left, total - left], axis=-2))
+            position = position[:, : shape_of(levels[height].table.mantissa)[-2]]
+        return position
+
+    chunk = max(_DRAWN_AT_ONCE // max(rows * size, 1), 1)
+    return xp.permute_dims(draw_in_chunks(be, key, draw, [root], chunk, axis=-1), (0, 2, 1))
 
 
-class _Walk(NamedTuple):
-    first: Array
-    """The first share of the block that comes next."""
-    passed: Array
-    target: Array
-    share: Array
-    """The draw, or the width until it is found."""
+def _block_size(table: Table) -> int:
+    """About the square root of the width."""
+    return 2 ** (table.width.bit_length() // 2)
+
+
+def _by_block(be: Backend, left: Table, right: Table) -> Table:
+    """`joint`, with the left sums added up in blocks of `_block_size`."""
+    block = _block_size(left)
+    if left.exponent is not None:
+        in_blocks = joint(be, left, right).map(lambda x: blocks(be, x.mT, block))
+        return in_blocks.total(be).map(lambda x: x.mT)
+    # One matrix product does it. An FFT would lose the small masses, which can matter.
+    copies = shifted_copies(be, flushed(be, right.mantissa), block)
+    parts = _skewed(be, blocks(be, flushed(be, left.mantissa), block) @ copies, block)
+    return Table(parts[..., : left.width + right.width - 1])
 
 
 def _left_share(
-    be: Backend, left: Table, right: Table, total: Array, mass: Table, u: Array
+    be: Backend, key: Key, left: Table, right: Table, by_block: Table, total: Array
 ) -> Array:
-    """The left child's share of each `total`, whose `mass` is known, by inversion at `u`.
+    """Draw the left child's share of each `total` (rows, nodes, draws): its block, then within it.
 
-    The shares are walked through in blocks, so the cost follows the draws and not the width.
+    `by_block` has the shape (rows, nodes, totals, blocks).
     """
     xp = be.xp
-    rows, nodes, draws = shape_of(total)
-    block = min(_BLOCK, left.width)
-    left = left.map(lambda x: pad(be, x, block))
-    width = left.width
-    # A zero at either end stands for every share that the right child cannot complete.
-    right = right.map(lambda x: xp.roll(pad(be, x, right.width + 2), 1, axis=-1))
-    steps = xp.astype(arange(be, block, total), total.dtype)
-    exponent = None if mass.exponent is None else mass.exponent[:, :, None, :]
+    block = _block_size(left)
+    shape = shape_of(total)
+    node = row_numbers(be, (*shape[:2], 1), shape, total)
 
-    def look(walk: _Walk) -> _Walk:
-        shares = walk.first + steps
-        rest = xp.clip(total[:, :, None, :] + 1 - shares[:, None], 0, right.width - 1)
-        flat = xp.reshape(rest, (rows, nodes, block * draws))
-        right_mass = right.map(lambda x: xp.reshape(be.gather(x, flat), rest.shape))
-        weight = left.map(lambda x: x[..., shares, None]).times(right_mass).scaled(be, exponent)
-        passed = walk.passed[:, :, None, :] + xp.cumulative_sum(weight, axis=2)
-        reached = (passed >= walk.target[:, :, None, :]) & (weight > 0)
-        found = xp.min(xp.where(reached, shares[:, None], width), axis=2)
-        # If rounding left the target above all the mass, walk again to that part of what there is.
-        again = walk.first + block == width
-        return _Walk(
-            first=(walk.first + block) % width,
-            passed=xp.where(again, 0, passed[:, :, -1]),
-            target=xp.where(again, u * passed[:, :, -1], walk.target),
-            share=xp.where(walk.share < width, walk.share, found),
-        )
+    def rows_at(table: Table, index: Array) -> Table:
+        *_, length, width = shape_of(table.mantissa)
+        flat = node * length + xp.clip(index, 0, length - 1)
+        return table.map(lambda x: xp.reshape(x, (-1, width))[flat])
 
-    start = _Walk(steps[0], xp.zeros_like(u), u * mass.mantissa, xp.zeros_like(total) + width)
-    walk = iterate(be, lambda walk: xp.any(walk.share == width), look, start, 2 * width // block)
-    return xp.where(walk.share < width, walk.share, 0)
+    def choose(key: Key, masses: Table) -> Array:
+        peak = None if masses.exponent is None else masses.peak(be)
+        return categorical(be, key, masses.scaled(be, peak), shape)
+
+    block_key, key = be.split(key)
+    chosen = choose(block_key, rows_at(by_block, total))
+    left_masses = rows_at(left.map(lambda x: blocks(be, x, block)), chosen)
+    completions = right.map(lambda x: shifted_copies(be, x, block).mT)
+    right_masses = rows_at(completions, total - chosen * block)
+    return chosen * block + choose(key, left_masses.times(right_masses))
 
 
 def _skewed(be: Backend, x: Array, step: int) -> Array:
