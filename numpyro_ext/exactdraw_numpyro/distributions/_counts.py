@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import jax
 import jax.numpy as jnp
@@ -83,6 +83,10 @@ class CountDistribution(Distribution):
         if strict and not all(map(JAX.is_concrete, jax.tree.leaves(self._law))):
             raise RuntimeError("Cannot validate arguments inside jitted code.")
         arguments.check_values(JAX, self._law)
+
+    @classmethod
+    def infer_shapes(cls, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(f"The shapes of {cls.__name__} follow from its base, not arrays.")
 
     def expand(self, batch_shape: Sequence[int]) -> Self:
         new = copy.copy(self)

@@ -62,6 +62,10 @@ class CountDistribution(TorchDistribution):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.base})"
 
+    @classmethod
+    def infer_shapes(cls, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(f"The shapes of {cls.__name__} follow from its base, not arrays.")
+
     def expand(self, batch_shape: Sequence[int], _instance: None = None) -> Self:
         new = copy.copy(self)
         wanted = tuple(int(size) for size in batch_shape)

@@ -58,7 +58,7 @@ def node_count(be: Backend, family: Family) -> int:
 
 
 def integrate(be: Backend, rows: Rows, tilt: Tilt, exact: bool) -> Integral:
-    """The sum over the bounds of the tilted P(S = s) times `tilt.weights`."""
+    """The sum over the bounds of the tilted P(S = s) times what undoes the tilt at s."""
     xp = be.xp
     if exact and not isinstance(tilt.family, NegativeBinomial):
         family = mapped(tilt.family, lambda x: x[None])
@@ -89,8 +89,8 @@ def integrate(be: Backend, rows: Rows, tilt: Tilt, exact: bool) -> Integral:
     lower_tail = (paths.wholes != 0) & (paths.sign != 0)
     log_point_mass = xp.sum(family.log_zero() - rows.family.log_zero(), axis=-1)
     log_point_mass = xp.where(lower_tail, log_point_mass, 0)
-    concentration = xp.sum(family.size * (family.on > 0), axis=-1)
-    spiked = (concentration < 0.5) & (paths.start >= 1) & (xp.abs(log_point_mass) < 1)
+    spiked = (xp.sum(family.log_zero(), axis=-1) > -1) & (paths.start >= 1)
+    spiked = spiked & (xp.abs(log_point_mass) < 1)
     cumulant = xp.where(spiked[..., None], _cumulant(be, family, nodes), 0)
     rest = xp.expm1(cumulant) - xp.expm1(xp.where(spiked, log_point_mass, 0))[..., None]
     rest = weights * rest * xp.exp(-nodes * paths.tilt.anchor[..., None])

@@ -3,19 +3,21 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from exactdraw.arrays import shape_of
-from exactdraw.backend import Array, Backend, Shape
-from exactdraw.loops import in_chunks
+from exactdraw.arrays import ByRow, shape_of
+from exactdraw.backend import Array, Backend, Key, Shape
+from exactdraw.loops import draw_in_chunks, in_chunks
 from exactdraw.sums.families import Binomial, Family, NegativeBinomial, Poisson, mapped
 from exactdraw.sums.special import is_double, safe_log
 from exactdraw.sums.tree import Table
 
 Bound: TypeAlias = Any
 """A Python number, which is infinite for no upper bound, or an array of the batch's rank."""
+RowsLike = TypeVar("RowsLike", bound=Any)
+"""A named tuple of a `Family` and then arrays of its batch shape, such as `Rows`."""
 
 
 class Range(NamedTuple):
@@ -182,20 +184,38 @@ def scores_of(be: Backend, law: Law) -> tuple[Scores, Array]:
 
 
 def by_rows(
-    be: Backend, fn: Callable[[Rows], tuple[Array, ...]], rows: Rows, entries: int
+    be: Backend, fn: Callable[[RowsLike], tuple[Array, ...]], rows: RowsLike, entries: int
 ) -> tuple[Array, ...]:
-    """`fn(rows)`, a few rows at a time, for a function that holds `entries` numbers for a count."""
-    xp = be.xp
-    *batch, size = shape_of(rows.family[0])
+    """`fn(rows)`, a few rows at a time, for a function that holds `entries` numbers for a row."""
+    batch = shape_of(rows[1])
+    arrays, rebuilt = _flat_rows(be, rows)
 
-    def of_chunk(low: Array, high: Array, *family: Array) -> tuple[Array, ...]:
-        return fn(Rows(type(rows.family)(*family), low, high))
+    def of_chunk(*arrays: Array) -> tuple[Array, ...]:
+        return fn(rebuilt(*arrays))
 
-    arrays = [flattened(be, x, len(batch)) for x in (rows.low, rows.high, *rows.family)]
-    chunk = rows_at_once(size * entries)
+    chunk = rows_at_once(entries)
     work = be.recomputed(of_chunk) if math.prod(batch) > chunk else of_chunk
     results = in_chunks(be, work, arrays, chunk)
-    return tuple(xp.reshape(x, (*batch, *shape_of(x)[1:])) for x in results)
+    return tuple(be.xp.reshape(x, (*batch, *shape_of(x)[1:])) for x in results)
+
+
+def draw_by_rows(
+    be: Backend,
+    key: Key,
+    draw: Callable[[Key, RowsLike, int], Array],
+    rows: RowsLike,
+    shape: Shape,
+    entries: int,
+) -> Array:
+    """Draws of `shape`, which ends in the batch, from `draw(key, a few rows, draws for each)`."""
+    layout = ByRow(be, shape_of(rows[1]), shape)
+    draws = layout.shape[1]
+    arrays, rebuilt = _flat_rows(be, rows)
+
+    def of_chunk(key: Key, *arrays: Array) -> Array:
+        return draw(key, rebuilt(*arrays), draws)
+
+    return layout.ungroup(draw_in_chunks(be, key, of_chunk, arrays, rows_at_once(entries + draws)))
 
 
 def rows_at_once(entries: int) -> int:
@@ -207,6 +227,16 @@ def flattened(be: Backend, x: Array, rank: int) -> Array:
     """`x` with its first `rank` axes as one."""
     shape = shape_of(x)
     return be.xp.reshape(x, (math.prod(shape[:rank]), *shape[rank:]))
+
+
+def _flat_rows(be: Backend, rows: RowsLike) -> tuple[list[Array], Callable[..., RowsLike]]:
+    """The arrays of `rows` with one batch axis, and the function that puts such arrays together."""
+    family, *others = rows
+
+    def rebuilt(*arrays: Array) -> RowsLike:
+        return type(rows)(type(family)(*arrays[: len(family)]), *arrays[len(family) :])
+
+    return [flattened(be, x, others[0].ndim) for x in (*family, *others)], rebuilt
 
 
 def _admitted(be: Backend, law: Law) -> tuple[dict[str, Array], Array]:

@@ -31,23 +31,38 @@ Choices: TypeAlias = tuple[Widths, ...]
 """Ever larger widths, of which a traced computation takes the first that is enough."""
 
 
+class TiltedRows(NamedTuple):
+    """The fields of a `Tilt`, and the bounds that it was made for."""
+
+    family: Family
+    shift: Array
+    anchor: Array
+    low: Array
+    high: Array
+
+
 class Tables(NamedTuple):
-    tilt: Tilt
+    """The tree of a tilted sum."""
+
     levels: list[tree.Level]
     values: Array
     """The values in the leaves' tables."""
     log_mass: Array
     """Their tilted log probabilities."""
-    sums: Array
-    """The sums in the root's table."""
     weights: Array
-    """What undoes the tilt at those sums."""
+    """What undoes the tilt at the sums in the root's table, and 0 outside the bounds."""
+    log_weights: Array
+    """Their logs, which are finite outside the bounds too."""
 
 
-def needed_widths(be: Backend, rows: Rows) -> Array:
+def tilted_rows(be: Backend, rows: Rows) -> TiltedRows:
+    return TiltedRows(*tilt_to_bounds(be, rows), rows.low, rows.high)
+
+
+def needed_widths(be: Backend, rows: TiltedRows) -> Array:
     """How wide the tables of each row must be, with the levels on a new last axis."""
     xp = be.xp
-    family = mapped(tilt_to_bounds(be, rows).family, be.stop_gradient)
+    family = mapped(rows.family, be.stop_gradient)
     tail = tail_length(be, family)[..., None]
     largest = family.size if isinstance(family, Binomial) else xp.full_like(family[0], math.inf)
     widths = []
@@ -86,9 +101,9 @@ def workspace(size: int, widths: Widths) -> int:
     return max(nodes * math.ceil(width**1.5) for nodes, width in levels)
 
 
-def tabulate(be: Backend, rows: Rows, widths: Widths) -> Tables:
+def tabulate(be: Backend, rows: TiltedRows, widths: Widths) -> Tables:
     xp = be.xp
-    tilt = tilt_to_bounds(be, rows)
+    tilt = Tilt(rows.family, rows.shift, rows.anchor)
     starts = _starts(be, mapped(tilt.family, be.stop_gradient))
     family = with_new_axis(tilt.family)
     values = starts[0][..., None] + arange(be, widths[0], rows.low)
@@ -101,7 +116,10 @@ def tabulate(be: Backend, rows: Rows, widths: Widths) -> Tables:
     ]
     levels = tree.grow(be, tree.Table(mass), widths[1:], offsets)
     sums = starts[-1] + arange(be, widths[-1], rows.low)
-    return Tables(tilt, levels, values, log_mass, sums, tilt.weights(be, rows, sums))
+    inside = (sums >= rows.low[..., None]) & (sums <= rows.high[..., None])
+    log_weights = tilt.log_weight(sums - tilt.anchor[..., None])
+    weights = xp.exp(xp.where(inside, log_weights, -math.inf))
+    return Tables(levels, values, log_mass, weights, log_weights)
 
 
 def marginals(be: Backend, tables: Tables) -> Array:
@@ -123,8 +141,7 @@ def entropy(be: Backend, tables: Tables) -> Array:
     expected_log_mass = xp.sum(marginals(be, tables) * log_mass, axis=(-2, -1))
     mass = tables.levels[-1].table.mantissa[..., 0, :] * tables.weights
     total = xp.sum(mass, axis=-1)
-    log_weight = tables.tilt.log_weight(tables.sums - tables.tilt.anchor[..., None])
-    return xp.log(total) - expected_log_mass - xp.sum(mass * log_weight, axis=-1) / total
+    return xp.log(total) - expected_log_mass - xp.sum(mass * tables.log_weights, axis=-1) / total
 
 
 def sample(be: Backend, key: Key, tables: Tables, draws: int) -> Array:

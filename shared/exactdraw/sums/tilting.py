@@ -4,7 +4,6 @@ With the shift t and the anchor c, the law of the counts x with the sum s is
 P(x) = exp(log_scale) exp(-t (s - c)) P_t(x). The middle factor is at most 1 within the bounds.
 """
 
-import math
 from typing import Any, NamedTuple
 
 from exactdraw.backend import Array, Backend
@@ -22,12 +21,6 @@ class Tilt(NamedTuple):
     def log_weight(self, excess: Array) -> Array:
         """The log of what undoes the tilt at sums that exceed the anchor by `excess` (..., n)."""
         return -self.shift[..., None] * excess
-
-    def weights(self, be: Backend, rows: Rows, sums: Array) -> Array:
-        """What undoes the tilt at `sums` (..., n) within the bounds, and 0 outside them."""
-        inside = (sums >= rows.low[..., None]) & (sums <= rows.high[..., None])
-        log_weight = self.log_weight(sums - self.anchor[..., None])
-        return be.xp.exp(be.xp.where(inside, log_weight, -math.inf))
 
     def log_scale(self, be: Backend, before: Family) -> Array:
         """log P(sum = anchor) before the tilt, less the same after it."""

@@ -199,8 +199,9 @@ def _left_share(
 
     def rows_at(table: Table, index: Array) -> Table:
         *_, length, width = shape_of(table.mantissa)
-        flat = node * length + xp.clip(index, 0, length - 1)
-        return table.map(lambda x: xp.reshape(x, (-1, width))[flat])
+        flat = xp.reshape(node * length + xp.clip(index, 0, length - 1), (-1,))
+        found = table.map(lambda x: xp.take(xp.reshape(x, (-1, width)), flat, axis=0))
+        return found.map(lambda x: xp.reshape(x, (*shape, width)))
 
     def choose(key: Key, masses: Table) -> Array:
         peak = None if masses.exponent is None else masses.peak(be)

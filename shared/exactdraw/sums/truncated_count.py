@@ -9,13 +9,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from exactdraw.arrays import ByRow, arange, nan_unless, shape_of
+from exactdraw.arrays import arange, nan_unless, shape_of
 from exactdraw.backend import Array, Backend, Key, Shape
 from exactdraw.categorical import categorical
-from exactdraw.loops import draw_in_chunks, iterate
+from exactdraw.loops import iterate
 from exactdraw.sums import summation, support, truncated_sum
 from exactdraw.sums.families import Binomial, lost_derivatives, mapped
-from exactdraw.sums.law import Law, Rows, by_rows, flattened, rows_at_once, rows_of
+from exactdraw.sums.law import Law, Rows, by_rows, draw_by_rows, rows_of
 from exactdraw.sums.special import negligible, safe_log
 from exactdraw.sums.tilting import Tilt, tilt_by, tilt_to_bounds
 
@@ -132,16 +132,11 @@ def sample(be: Backend, key: Key, law: Law, *, shape: Shape) -> Array:
         return truncated_sum.sample(be, key, law, shape=shape, choices=())[..., 0]
     law = replace(law, parameters={k: be.stop_gradient(x) for k, x in law.parameters.items()})
     rows, valid = rows_of(be, law)
-    layout = ByRow(be, shape_of(valid), shape)
-    draws = layout.shape[1]
 
-    def draw(key: Key, low: Array, high: Array, *family: Array) -> Array:
-        chunk = Rows(type(rows.family)(*family), low, high)
+    def draw(key: Key, chunk: Rows, draws: int) -> Array:
         return _rejection(be, key, _window(be, chunk, tilt_to_bounds(be, chunk)), draws)
 
-    arrays = [flattened(be, x, valid.ndim) for x in (rows.low, rows.high, *rows.family)]
-    drawn = draw_in_chunks(be, key, draw, arrays, rows_at_once(2 * _CELLS + draws))
-    return nan_unless(be, valid, layout.ungroup(drawn))
+    return nan_unless(be, valid, draw_by_rows(be, key, draw, rows, shape, 2 * _CELLS))
 
 
 def _tilted_total(be: Backend, rows: Rows, zero_truncated: bool) -> tuple[Tilt, Array]:

@@ -8,11 +8,17 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from exactdraw.arrays import ByRow, arange, nan_unless, shape_of
+from exactdraw.arrays import arange, nan_unless, shape_of
 from exactdraw.backend import Array, Backend, Key, Shape
-from exactdraw.loops import draw_in_chunks
 from exactdraw.sums import contour, scores, support, tables
-from exactdraw.sums.law import Law, Rows, by_rows, flattened, rows_at_once, rows_of, scores_of
+from exactdraw.sums.law import (
+    Law,
+    Rows,
+    by_rows,
+    draw_by_rows,
+    rows_of,
+    scores_of,
+)
 from exactdraw.sums.special import safe_log
 from exactdraw.sums.tables import Choices, Widths
 from exactdraw.sums.tilting import Tilt, tilt_to_bounds
@@ -67,7 +73,7 @@ def mean(be: Backend, law: Law) -> Array:
         return (contour.means(be, rows, integral),)
 
     rows, valid = rows_of(be, law)
-    (means,) = by_rows(be, of_chunk, rows, contour.node_count(be, rows.family))
+    (means,) = by_rows(be, of_chunk, rows, law.size * contour.node_count(be, rows.family))
     return nan_unless(be, valid, means, event_dim=1)
 
 
@@ -103,26 +109,22 @@ def sample(be: Backend, key: Key, law: Law, *, shape: Shape, choices: Choices) -
         return nan_unless(be, valid, draws, event_dim=1)
 
     rows, valid = rows_of(be, law)
-    layout = ByRow(be, shape_of(valid), shape)
-    arrays = [flattened(be, x, valid.ndim) for x in (rows.low, rows.high, *rows.family)]
+    tilted = tables.tilted_rows(be, rows)
 
     def at(widths: Widths) -> Array:
-        def draw(key: Key, low: Array, high: Array, *family: Array) -> Array:
-            chunk = Rows(type(rows.family)(*family), low, high)
-            return tables.sample(be, key, tables.tabulate(be, chunk, widths), layout.shape[1])
+        def draw(key: Key, chunk: tables.TiltedRows, draws: int) -> Array:
+            return tables.sample(be, key, tables.tabulate(be, chunk, widths), draws)
 
-        return draw_in_chunks(
-            be, key, draw, arrays, rows_at_once(tables.workspace(law.size, widths))
-        )
+        return draw_by_rows(be, key, draw, tilted, shape, tables.workspace(law.size, widths))
 
-    needed = tables.needed_widths(be, rows)
-    draws = layout.ungroup(tables.with_widths(be, at, needed, choices))
+    needed = tables.needed_widths(be, tilted)
+    draws = tables.with_widths(be, at, needed, choices)
     return nan_unless(be, valid & tables.fits(be, needed, choices[-1]), draws, event_dim=1)
 
 
 def needed_widths(be: Backend, law: Law) -> Array:
     """How wide the tables of each row must be, for a law that has no scores."""
-    return tables.needed_widths(be, rows_of(be, law)[0])
+    return tables.needed_widths(be, tables.tilted_rows(be, rows_of(be, law)[0]))
 
 
 def _tilted_total(be: Backend, rows: Rows, exact: bool) -> tuple[Tilt, Array]:
@@ -133,7 +135,7 @@ def _tilted_total(be: Backend, rows: Rows, exact: bool) -> tuple[Tilt, Array]:
         total = contour.integrate(be, rows, tilt, exact).total
         return be.xp.log(total), tilt.shift, tilt.anchor, *tilt.family
 
-    entries = contour.node_count(be, rows.family)
+    entries = shape_of(rows.family[0])[-1] * contour.node_count(be, rows.family)
     log_total, shift, anchor, *family = by_rows(be, of_chunk, rows, entries)
     return Tilt(type(rows.family)(*family), shift, anchor), log_total
 
@@ -143,12 +145,13 @@ def _from_tables(
 ) -> tuple[Array, Array]:
     """`fn` of each row's tables, and which rows are valid and fit in them."""
     rows, valid = rows_of(be, law)
+    tilted = tables.tilted_rows(be, rows)
 
     def at(widths: Widths) -> Array:
-        entries = tables.workspace(law.size, widths) // law.size + 1
-        return by_rows(be, lambda chunk: (fn(tables.tabulate(be, chunk, widths)),), rows, entries)[
-            0
-        ]
+        def of_chunk(chunk: tables.TiltedRows) -> tuple[Array]:
+            return (fn(tables.tabulate(be, chunk, widths)),)
 
-    needed = tables.needed_widths(be, rows)
+        return by_rows(be, of_chunk, tilted, tables.workspace(law.size, widths))[0]
+
+    needed = tables.needed_widths(be, tilted)
     return tables.with_widths(be, at, needed, choices), valid & tables.fits(be, needed, choices[-1])
