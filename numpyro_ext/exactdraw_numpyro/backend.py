@@ -45,6 +45,7 @@ class JaxBackend:
     sigmoid = staticmethod(jax.nn.sigmoid)
     log_sigmoid = staticmethod(jax.nn.log_sigmoid)
     vjp = staticmethod(jax.vjp)
+    lgamma = staticmethod(lax.lgamma)
     erfc = staticmethod(lax.erfc)
     ndtri = staticmethod(jax.scipy.special.ndtri)
 

@@ -79,6 +79,7 @@ class TorchBackend:
     sigmoid = staticmethod(torch.sigmoid)
     log_sigmoid = staticmethod(torch.nn.functional.logsigmoid)
     vjp = staticmethod(torch.func.vjp)
+    lgamma = staticmethod(torch.lgamma)
     erfc = staticmethod(torch.erfc)
     ndtri = staticmethod(torch.special.ndtri)
 

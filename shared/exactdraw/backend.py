@@ -160,6 +160,9 @@ class Backend(Protocol):
     def logsumexp(self, x: Array, axis: int = -1) -> Array:
         """log(sum(exp(x))) along `axis`."""
 
+    def lgamma(self, x: Array) -> Array:
+        """The log of the gamma function."""
+
     def erfc(self, x: Array) -> Array:
         """The complementary error function."""
 
