@@ -1,27 +1,33 @@
 """Every use of an interface that torch or Pyro keeps private, each with a test."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 from itertools import pairwise
 from typing import Any
 
 import torch
+from pyro.infer import HMC, MCMC
 from pyro.poutine.block_messenger import BlockMessenger
 from pyro.poutine.enum_messenger import EnumMessenger
 from pyro.poutine.runtime import _PYRO_STACK
 from torch.distributions import Bernoulli, Distribution
-from torch.utils._pytree import tree_map, tree_map_only
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 __all__ = [
     "ALL_VALID",
     "VALIDATORS",
     "constant_when_compiled",
     "given_parameter",
+    "TorchDispatchMode",
     "is_recording",
     "is_summing_out",
     "is_transformed",
     "is_transforming",
     "restoring_validation",
+    "tree_leaves",
     "tree_map",
     "tree_map_only",
 ]
@@ -80,3 +86,50 @@ def restoring_validation() -> Iterator[None]:
         yield
     finally:
         Distribution.set_default_validate_args(validating)
+
+
+def schema_of(op: Any) -> Any:
+    """The arguments of an ATen operation, and whether it writes to any."""
+    return op._schema
+
+
+def storage_of(x: torch.Tensor) -> int:
+    """A number that is the same for all tensors that share memory."""
+    return x.untyped_storage()._cdata
+
+
+def version_of(x: torch.Tensor) -> int:
+    """A number that grows whenever torch writes to `x`."""
+    return 0 if x.is_inference() else x._version
+
+
+def without_subclasses() -> Any:
+    """A block in which a subclass of `Tensor` behaves as a plain one."""
+    return torch._C.DisableTorchFunctionSubclass()
+
+
+def mask_of(law: Any) -> Any:
+    return law._mask
+
+
+def record_of(mcmc: MCMC) -> tuple[Any, dict[str, Any], list[dict[str, Any]]] | None:
+    """The model's arguments and each chain's diagnostics in the last run, if there was one."""
+    return None if mcmc._samples is None else (mcmc._args, mcmc._kwargs, mcmc._diagnostics)
+
+
+def init_strategy_of(kernel: HMC) -> Any:
+    return kernel._init_strategy
+
+
+def with_potential(kernel: HMC, potential: Callable[..., Any]) -> HMC:
+    """A fresh kernel with the same settings, for this potential in place of a model."""
+    fresh = copy.copy(kernel)
+    fresh._adapter = copy.deepcopy(kernel._adapter)
+    fresh.cleanup()
+    fresh.model = None
+    fresh.potential_fn = potential
+    return fresh
+
+
+def divergences_of(kernel: HMC) -> int:
+    return len(kernel._divergences)
