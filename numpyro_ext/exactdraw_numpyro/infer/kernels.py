@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from exactdraw.gibbs import planner
-from exactdraw.gibbs.model import Model
+from exactdraw.gibbs import plan
+from exactdraw.gibbs.rules import Planning
+from exactdraw.gibbs.update import Update
 from exactdraw_numpyro.infer.kernel import Kernel
-from exactdraw_numpyro.infer.nuts import Nuts
 
 
 class ARS(Kernel):
@@ -30,8 +30,8 @@ class ARS(Kernel):
         (200, 3)
     """
 
-    def plan(self, model: Model, names: Sequence[str]) -> planner.Plan:
-        return planner.plan_ars(model, names)
+    def plan(self, planning: Planning, names: Sequence[str]) -> Sequence[Update]:
+        return plan.ars(planning, names)
 
 
 class SubsetGibbs(Kernel):
@@ -52,8 +52,8 @@ class SubsetGibbs(Kernel):
         gamma  (10,)  SubsetGibbs  the likelihood factorises over the coins, so ...
     """
 
-    def plan(self, model: Model, names: Sequence[str]) -> planner.Plan:
-        return planner.plan_subset(model, names)
+    def plan(self, planning: Planning, names: Sequence[str]) -> Sequence[Update]:
+        return plan.subset(planning, names)
 
 
 class AutoGibbs(Kernel):
@@ -73,5 +73,5 @@ class AutoGibbs(Kernel):
         True
     """
 
-    def plan(self, model: Model, names: Sequence[str]) -> planner.Plan:
-        return planner.plan_auto(model, names, Nuts)
+    def plan(self, planning: Planning, names: Sequence[str]) -> Sequence[Update]:
+        return plan.auto(planning, names)

@@ -1,47 +1,54 @@
-"""NumPyro's NUTS as one move of a plan."""
+"""NumPyro's NUTS or HMC as one update of a plan."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
+from typing import Any
 
-import jax
 import jax.numpy as jnp
-from numpyro.infer.hmc import HMCState, hmc
-from numpyro.infer.util import ParamInfo
+from jax import Array
+from numpyro.infer import HMC, NUTS
 
-from exactdraw.backend import Array, Key
-from exactdraw.gibbs.block import Block
-from exactdraw.gibbs.model import Model, Values
-from exactdraw.gibbs.sweep import Clock, Move, Statistics, Task
+from exactdraw.gibbs.integrals.integral import Collapse
+from exactdraw.gibbs.target import Target
+from exactdraw.gibbs.update import Clock, Step, Update
+from exactdraw.model.host import Values
+from exactdraw.model.model import Model
+from exactdraw_numpyro import private
 
 
-class Nuts(Move):
-    label = "NUTS"
+class Nuts(Update):
+    """`kernel` is a user's kernel whose settings to use."""
+
     statistics = ("diverging", "accept_rate", "num_steps")
 
-    def __init__(self, model: Model, task: Task, num_warmup: int) -> None:
-        super().__init__(model, task, num_warmup)
-        self.block = Block(model, task.sites)
-        self._init, self._sample = hmc(potential_fn_gen=self._potential)
+    def __init__(self, model: Model, sites: Sequence[str], reason: str, kernel: HMC | None = None) -> None:
+        super().__init__(model, sites, reason)
+        self._target = Target(Collapse(model), sites)
+        self._kernel = kernel or NUTS(potential_fn=jnp.sum)
+        self.label = type(self._kernel).__name__
 
-    def _potential(self, values: Values) -> Callable[[Array], Array]:
-        return lambda vector: -self.block.log_density(values, vector)
+    def init(self, key: Any, values: Values, num_warmup: int) -> Any:
+        return self._enter(key, values, num_warmup)[2].adapt_state
 
-    def init(self, key: Key, values: Values) -> HMCState:
-        vector = self.block.flatten(values)
-        point = ParamInfo(vector, *jax.value_and_grad(self._potential(values))(vector))
-        begin = partial(self._init, trajectory_length=None, model_args=(values,), rng_key=key)
-        return begin(point, self.num_warmup)
+    def step(self, key: Any, values: Values, tuning: Any, clock: Clock) -> Step:
+        # Other updates, the data or the user may have changed the density since the last step.
+        context, kernel, start = self._enter(key, values, clock.num_warmup)
+        sweep = jnp.asarray(clock.sweep, start.i.dtype)
+        end = kernel.sample(start._replace(i=sweep, adapt_state=tuning), (), {})
+        position = self._join(end.z)
+        moved = jnp.any(position != self._join(start.z))
+        new = self._target.locate(context, (), position).values
+        values = {name: jnp.where(moved, new[name], values[name]) for name in self.sites}
+        found = (end.diverging, end.accept_prob, end.num_steps)
+        return Step(values, end.adapt_state, dict(zip(self.statistics, found, strict=True)))
 
-    def step(
-        self, key: Key, values: Values, tuning: HMCState, clock: Clock
-    ) -> tuple[Values, HMCState, Statistics]:
-        # `hmc` keeps its settings in a closure that only its `init` fills.
-        fresh = self.init(key, values)
-        # Other moves, the data or the user may have changed the density since the last step.
-        state = fresh._replace(i=tuning.i, adapt_state=tuning.adapt_state)
-        state = self._sample(state, model_args=(values,))
-        moved = jnp.any(state.z != fresh.z)
-        new = self.block.unflatten(values, state.z)[0]
-        values = jax.tree.map(partial(jnp.where, moved), new, values)
-        found = (state.diverging, state.accept_prob, state.num_steps)
-        return values, state, dict(zip(self.statistics, found, strict=True))
+    def _enter(self, key: Any, values: Values, num_warmup: int) -> tuple[Values, HMC, Any]:
+        enter_key, key = self.be.split(key)
+        context, position = self._target.enter(enter_key, values, (), ())
+        kernel = private.with_potential(
+            self._kernel, lambda parts: -self._target.log_density(context, (), self._join(parts))
+        )
+        parts = {name: position[span] for name, span in self._target.plain.slices.items()}
+        return context, kernel, kernel.init(key, num_warmup, parts)
+
+    def _join(self, parts: dict[str, Array]) -> Array:
+        return jnp.concatenate([parts[name] for name in self._target.names])

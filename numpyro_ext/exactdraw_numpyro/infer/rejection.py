@@ -2,15 +2,10 @@
 
 from collections.abc import Sequence
 
-from exactdraw.gibbs.model import Model
-from exactdraw.gibbs.planner import Plan
-from exactdraw.rejection import move
-from exactdraw_numpyro.backend import JAX
+from exactdraw.gibbs import plan
+from exactdraw.gibbs.rules import Planning
+from exactdraw.gibbs.update import Update
 from exactdraw_numpyro.infer.kernel import Kernel
-
-
-class _Move(move.RejectionMove):
-    backend = JAX
 
 
 class Rejection(Kernel):
@@ -34,5 +29,5 @@ class Rejection(Kernel):
         True
     """
 
-    def plan(self, model: Model, names: Sequence[str]) -> Plan:
-        return move.plan(model, names, _Move)
+    def plan(self, planning: Planning, names: Sequence[str]) -> Sequence[Update]:
+        return plan.rejection(planning, names)

@@ -1,18 +1,24 @@
 """What a kernel will do, and what a run did."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
-from numpyro.infer import HMC, MCMC, Gibbs, log_likelihood
-from numpyro.infer.gibbs import prototype_trace
+from numpyro.infer import HMC, MCMC, Gibbs
 from numpyro.infer.mcmc import MCMCKernel
 
 from exactdraw.gibbs import blocks, results
-from exactdraw_numpyro.backend import JAX
+from exactdraw.gibbs.explain import describe
+from exactdraw.gibbs.sampler import Sampler
+from exactdraw.gibbs.update import Assignment
+from exactdraw.model.host import Values
+from exactdraw.model.model import Model
+from exactdraw_numpyro import private
+from exactdraw_numpyro.infer.gibbs import share_out
 from exactdraw_numpyro.infer.host import NumPyroHost
-from exactdraw_numpyro.infer.kernel import Kernel, read_model
+from exactdraw_numpyro.infer.kernel import Kernel
+from exactdraw_numpyro.infer.nuts import Nuts
 
 
 def explain(kernel: MCMCKernel, *args: Any, **kwargs: Any) -> str:
@@ -30,26 +36,22 @@ def explain(kernel: MCMCKernel, *args: Any, **kwargs: Any) -> str:
         site   shape  sampler  why
         steps  (4,)   ARS      4 elements coupled by cumsum, updated one at a time
     """
-    model, _ = read_model(blocks.model_of(kernel), args, kwargs)
+    model = Model(NumPyroHost(blocks.model_of(kernel), args, kwargs))
 
-    def assign(kernel: MCMCKernel, names: Sequence[str]) -> list[blocks.Assignment]:
+    def assign(kernel: MCMCKernel, names: Sequence[str]) -> list[Assignment]:
         if isinstance(kernel, Kernel):
-            return blocks.assignments(kernel.plan(model, names))
+            return Sampler(model, kernel.plan, names, Nuts).assignments()
         if not isinstance(kernel, Gibbs):
-            return [blocks.Assignment(type(kernel).__name__, names, blocks.BY_USER)]
-        wishes = [
-            wish(prototype_trace(kernel.model, jax.random.key(0), args, kwargs))
-            if callable(wish)
-            else wish
-            for _, wish in kernel.blocks
-        ]
-        shares = zip(kernel.blocks, blocks.partition(names, wishes), strict=True)
+            return [Assignment(type(kernel).__name__, names, blocks.BY_USER)]
+        shares = zip(kernel.blocks, share_out(kernel, names, (args, kwargs)), strict=True)
         return [found for (block, _), share in shares for found in assign(block, share)]
 
-    return blocks.describe(model, assign(kernel, list(model.sites)))
+    return describe(model, assign(kernel, list(model.sites)))
 
 
-def to_arviz(mcmc: MCMC) -> Any:
+def to_arviz(
+    mcmc: MCMC, coords: Mapping[str, Any] | None = None, dims: Mapping[str, Sequence[str]] | None = None
+) -> Any:
     """A finished run as ArviZ's `InferenceData` or `DataTree`, for `az.summary` and `az.loo`.
 
     It holds the posterior, the observed data, their pointwise log-likelihoods, and as sample
@@ -57,6 +59,8 @@ def to_arviz(mcmc: MCMC) -> Any:
 
     Args:
         mcmc: an `MCMC` that has run, with any kernel that has a model.
+        coords: the labels along each dimension, such as `{"groups": names}`.
+        dims: the names of some sites' dimensions. By default they are named after the plates.
 
     Example:
         >>> def model(y):
@@ -69,23 +73,13 @@ def to_arviz(mcmc: MCMC) -> Any:
     """
     if mcmc.last_state is None:
         raise ValueError("mcmc has no draws yet. Call `mcmc.run` first.")
-    model, args, kwargs = blocks.model_of(mcmc.sampler), mcmc._args, mcmc._kwargs
+    host = NumPyroHost(blocks.model_of(mcmc.sampler), *private.arguments_of(mcmc))
     samples = mcmc.get_samples(group_by_chain=True)
-    statements = (
-        NumPyroHost(model, args, kwargs).run(jax.tree.map(lambda x: x[0, 0], samples)).statements
-    )
-    observed = {name: s.value for name, s in statements.items() if results.has_data(s)}
-    pointwise = {}
-    if all(s.observed or name in samples for name, s in statements.items()):
-        latent = {name: x for name, x in samples.items() if name in statements}
-        pointwise = log_likelihood(model, latent, *args, batch_ndims=2, **kwargs)
-    return results.inference_data(
-        JAX,
-        posterior=samples,
-        observed_data=observed,
-        log_likelihood={name: x for name, x in pointwise.items() if name in observed},
-        sample_stats=_statistics(mcmc),
-    )
+
+    def over_draws(fn: Callable[[Values], Any], draws: Values) -> Any:
+        return jax.jit(jax.vmap(jax.vmap(fn)))(draws)
+
+    return results.inference_data(host, samples, _statistics(mcmc), over_draws, coords, dims)
 
 
 def _statistics(mcmc: MCMC) -> dict[str, Any]:

@@ -1,16 +1,22 @@
 """A Gibbs sampler for Pyro, with the signature of NumPyro's."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pyro.infer import HMC
+from pyro.infer.autoguide import init_to_uniform
 
-from exactdraw.backend import Key
 from exactdraw.gibbs import blocks as sharing
-from exactdraw.gibbs import planner, start
-from exactdraw.gibbs.model import Model, Values
-from exactdraw.gibbs.sites import CONTINUOUS
-from exactdraw.gibbs.sweep import Clock, Move, Statistics, Task
+from exactdraw.gibbs import plan
+from exactdraw.gibbs.rules import Planning
+from exactdraw.gibbs.update import Clock, Step, Update
+from exactdraw.model import start
+from exactdraw.model.host import Function, Values
+from exactdraw.model.model import Model
+from exactdraw_pyro import private
+from exactdraw_pyro.infer.host import PyroHost
 from exactdraw_pyro.infer.kernel import Kernel
 from exactdraw_pyro.infer.nuts import Nuts
 
@@ -28,24 +34,35 @@ class CustomGibbs:
         self.gibbs_fn = gibbs_fn
 
 
-class _Custom(Move):
+class _Custom(Update):
     label = "CustomGibbs"
 
-    def step(
-        self, key: Key, values: Values, tuning: Any, clock: Clock
-    ) -> tuple[Values, Any, Statistics]:
-        own = {name: values[name].clone() for name in self.task.sites}
+    def __init__(self, model: Model, sites: Sequence[str], gibbs_fn: Callable[..., Values]) -> None:
+        super().__init__(model, sites, sharing.BY_USER)
+        self._gibbs_fn = gibbs_fn
+
+    def compile(self, fn: Function) -> Function:
+        return fn
+
+    def step(self, key: Any, values: Any, tuning: Any, clock: Clock) -> Step:
+        own = {name: values[name].clone() for name in self.sites}
         others = {name: values[name].clone() for name in self.model.sites if name not in own}
-        new = self.task.options(gibbs_sites=own, hmc_sites=others)
+        new = self._gibbs_fn(gibbs_sites=own, hmc_sites=others)
         if set(new) != set(own):
-            raise ValueError(
-                f"gibbs_fn must return the sites {sorted(own)}, but gave {sorted(new)}."
-            )
-        return {**values, **start.check_given(self.model, new)}, tuning, {}
+            raise ValueError(f"gibbs_fn must return the sites {sorted(own)}, but gave {sorted(new)}.")
+        return Step(start.check_given(self.model, new), tuning, {})
 
 
-class _Hmc(Nuts):
-    label = "HMC"
+class _HostBlock(Kernel):
+    """A user's NUTS or HMC."""
+
+    def __init__(self, kernel: HMC) -> None:
+        strategy = private.init_strategy_of(kernel)
+        super().__init__(kernel.model, init_strategy=None if strategy is init_to_uniform else strategy)
+        self._kernel = kernel
+
+    def plan(self, planning: Planning, names: Sequence[str]) -> Sequence[Update]:
+        return plan.by_user(planning, names, partial(Nuts, kernel=self._kernel))
 
 
 class Gibbs(Kernel):
@@ -68,22 +85,29 @@ class Gibbs(Kernel):
             raise ValueError("The blocks must be built on one and the same model.")
         super().__init__(models[0])
 
-    def plan(self, model: Model, names: Sequence[str]) -> planner.Plan:
-        host: Any = model.host
-        wishes = [wish(host.sites({}).nodes) if callable(wish) else wish for _, wish in self.blocks]
-        shares = zip(self.blocks, sharing.partition(names, wishes), strict=True)
-        return tuple(
-            task for (kernel, _), share in shares if share for task in plan_of(kernel, model, share)
-        )
+    def plan(self, planning: Planning, names: Sequence[str]) -> Sequence[Update]:
+        # A block's conditional moves with the other blocks, so it learns as the chain warms up.
+        planning = replace(planning, settings=replace(planning.settings, pilot=False))
+        updates: list[Update] = []
+        for kernel, share in self._shares(planning.model.host, names):
+            if isinstance(kernel, CustomGibbs):
+                updates.append(_Custom(planning.model, share, kernel.gibbs_fn))
+            else:
+                updates += kernel.plan(planning, share)
+        return updates
 
+    def strategic_values(self, host: PyroHost, names: Sequence[str]) -> Values:
+        values: Values = {}
+        for kernel, share in self._shares(host, names):
+            values |= {} if isinstance(kernel, CustomGibbs) else kernel.strategic_values(host, share)
+        return values
 
-def plan_of(kernel: Any, model: Model, names: Sequence[str]) -> planner.Plan:
-    if isinstance(kernel, Kernel):
-        return kernel.plan(model, names)
-    if isinstance(kernel, CustomGibbs):
-        return (Task(_Custom, tuple(names), sharing.BY_USER, kernel.gibbs_fn),)
-    planner.require_kind(model, names, CONTINUOUS, "A NUTS or HMC block updates continuous sites")
-    return (Task(_Hmc if type(kernel) is HMC else Nuts, tuple(names), sharing.BY_USER, kernel),)
+    def _shares(self, host: Any, names: Sequence[str]) -> list[tuple[Any, list[str]]]:
+        """Each block that has any sites, and those sites."""
+        requests = [sites(host.sites()) if callable(sites) else sites for _, sites in self.blocks]
+        kernels = [_HostBlock(k) if isinstance(k, HMC) else k for k, _ in self.blocks]
+        shares = zip(kernels, sharing.partition(names, requests), strict=True)
+        return [(kernel, share) for kernel, share in shares if share]
 
 
 def _check(block: Any) -> None:

@@ -1,114 +1,167 @@
 """A Pyro model with its arguments, as the core's `Host`."""
 
-from collections.abc import Callable
-from operator import itemgetter
+import math
+from collections.abc import Callable, Collection
+from functools import cached_property, partial
 from typing import Any
 
-import pyro
 import torch
 from pyro import distributions as dist
 from pyro import poutine
 from pyro.distributions.torch_distribution import ExpandedDistribution
 from pyro.distributions.util import scale_and_mask
 from pyro.poutine.util import site_is_subsample
+from torch import Tensor
+from torch.distributions import biject_to
 
-from exactdraw.backend import Array, Key, Shape
-from exactdraw.gibbs import refusals
-from exactdraw.gibbs.model import Fn, Run, Values
-from exactdraw.gibbs.sites import Field, Statement
-from exactdraw.tracing import graph
+from exactdraw.model import refusals, start
+from exactdraw.model.families import families_by_type
+from exactdraw.model.host import Field, Run, Simulation, Statement, UntraceableError, Values
+from exactdraw.model.sites import innermost
 from exactdraw.tracing.graph import Node
-from exactdraw_pyro.backend import TORCH
-from exactdraw_pyro.infer import operations, tracing
-from exactdraw_pyro.infer.compiling import Compiled
+from exactdraw_pyro import private
+from exactdraw_pyro.infer import tracing
+from exactdraw_pyro.infer.compiling import KERNEL_BACKEND, Compiled
+from exactdraw_pyro.validation import unvalidated
 
 _WRAPPERS = (torch.distributions.Independent, ExpandedDistribution, dist.MaskedDistribution)
-# A site's distribution is built before the site is sampled, so these depend on earlier sites only.
-_OF_THE_LAW = {"low", "high", "loc", "scale", "logits", "at_least", "at_most"}
+_FAMILIES = families_by_type(dist, torch.distributions)
+_MODERATE_RADIUS = 2
 _REPEATS = 4
+
+Site = dict[str, Any]
 
 
 class _Substitute(poutine.messenger.Messenger):
-    """Gives each latent site its value; one without a value gets a feasible one."""
+    """Gives each latent site its value, or else the one that `choose` makes for it."""
 
-    def __init__(self, values: Values) -> None:
+    def __init__(self, values: Values, choose: Callable[[Site], Tensor]) -> None:
         super().__init__()
         self._values = values
+        self._choose = choose
 
-    def _pyro_sample(self, msg: dict[str, Any]) -> None:
+    def _pyro_sample(self, msg: Site) -> None:
         if msg["is_observed"] or site_is_subsample(msg):
             return
-        law = msg["fn"]
-        if msg["name"] in self._values:
-            msg["value"] = self._values[msg["name"]]
-        elif isinstance(law, dist.ImproperUniform) or isinstance(
-            getattr(law, "base_dist", None), dist.ImproperUniform
-        ):
-            bijection = torch.distributions.biject_to(law.support)
-            msg["value"] = bijection(torch.zeros(bijection.inverse_shape(law.shape())))
-        elif law.support.is_discrete:
-            msg["value"] = law.sample()
-        else:
-            bijection, value = torch.distributions.biject_to(law.support), law.sample()
-            msg["value"] = bijection(value.new_zeros(bijection.inverse_shape(value.shape)))
+        value = self._values[msg["name"]] if msg["name"] in self._values else self._choose(msg)
+        support = innermost(msg["fn"].support)
+        # Another site may have moved the support, and the model may use the value as an index.
+        if support.is_discrete and hasattr(support, "upper_bound") and not private.is_recording():
+            inside = value.clamp(max=support.upper_bound).clamp(min=support.lower_bound)
+            if not torch.equal(inside, value):
+                msg["infer"]["outside"] = inside != value
+                value = inside.to(value.dtype)
+        msg["value"] = value
         msg["done"] = True
 
 
 class PyroHost:
-    be = TORCH
-    trials_at_once = 8
-    biject_to = staticmethod(torch.distributions.biject_to)
+    """See `exactdraw.model.host.Host` for what each member means."""
+
+    be: Any = KERNEL_BACKEND
+    constraints = dist.constraints
+    index_dtype = torch.int64
+    runs_in_python = True
+    call_cost = 500_000
+    biject_to = staticmethod(biject_to)
+    compile: Any = Compiled
 
     def __init__(self, model: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
-        self._model, self._args, self._kwargs = model, args, kwargs
-        self.traceable = True
+        self._model = model
+        self._args = args
+        self._kwargs = kwargs
 
     def example(self) -> Run:
-        return self.run({})
-
-    def sites(self, values: Values) -> Any:
-        """Pyro's own trace of a run."""
-        with poutine.block(), pyro.validation_enabled(False), poutine.trace() as tracer:
-            _Substitute(values)(self._model)(*self._args, **self._kwargs)
-        return tracer.trace
+        return self._example
 
     def run(self, values: Values) -> Run:
-        statements, deterministic = {}, {}
-        with pyro.validation_enabled(False):
-            for name, site in self.sites(values).nodes.items():
-                if site_is_subsample(site):
-                    if site["value"].numel() < site["fn"].size:
-                        raise refusals.subsampling(name)
-                elif site["type"] == "sample" and site["infer"].get("_deterministic"):
-                    deterministic[name] = site["value"]
-                elif site["type"] == "sample":
-                    statements[name] = _statement(site)
-        return Run(statements, deterministic)
+        return self._run(values, partial(_moderate, radius=0))
 
-    def zero(self, like: Array) -> Array:
-        return like.new_zeros(())
+    def simulate(self, key: Any, given: Values, moderate: Collection[str]) -> Simulation:
+        def choose(site: Site) -> Tensor:
+            is_moderate = site["name"] in moderate or isinstance(_unwrapped(site["fn"]), dist.ImproperUniform)
+            return _moderate(site) if is_moderate else site["fn"].sample()
 
-    def draw(self, key: Key, law: Any, shape: Shape) -> Array:
-        return law.expand(shape[: len(shape) - len(law.event_shape)]).sample()
-
-    def compile(self, fn: Fn) -> Fn:
-        return Compiled(fn) if self.traceable else fn  # type: ignore[return-value]
-
-    def trace(
-        self, fn: Callable[..., dict[Field, Any]], inputs: dict[Any, Array]
-    ) -> dict[Field, Node]:
         with torch.no_grad():
-            runs = [fn(inputs) for _ in range(_REPEATS)]
-            _require_repeatable(runs)
             try:
-                nodes = tracing.trace(fn, inputs, differentiable=True)
-            except RuntimeError:  # It has just run, so this says only that it cannot be traced.
-                self.traceable = False
-                return _opaque(fn, inputs, runs[0])
+                run = self._run(given, choose)
+            except RuntimeError:  # Wild draws from a vague prior are no parameters to draw with.
+                run = self._run(given, _moderate)
+            return start.summarise(self, run)
+
+    def initial_values(self, strategy: Callable[[Site], Tensor]) -> Values:
+        """What one of Pyro's `init_strategy` functions makes of the continuous sites."""
+
+        def choose(site: Site) -> Tensor:
+            return site["fn"].sample() if site["fn"].support.is_discrete else strategy(site)
+
+        statements = self._run({}, choose).statements.items()
+        return {n: s.value.detach() for n, s in statements if not (s.observed or s.law.support.is_discrete)}
+
+    def sites(self) -> dict[str, Site]:
+        """Pyro's own record of a run."""
+        return self._sites({}, _moderate)
+
+    def trace(self, fn: Callable[[Values], dict[Field, Any]], example: Values) -> dict[Field, Node]:
+        with torch.no_grad():
+            _require_repeatable([fn(example) for _ in range(_REPEATS)])
+        try:
+            nodes = tracing.trace(fn, example)
+        except RuntimeError as error:  # It has just run, so this says only that it cannot be traced.
+            raise UntraceableError from error
         terms = {name: node for (what, name), node in nodes.items() if what == "log_prob"}
-        if noisy := [name for name, node in terms.items() if operations.RANDOM in node.inputs]:
+        if noisy := [name for name, node in terms.items() if tracing.RANDOM in node.inputs]:
             raise refusals.hidden_randomness(noisy)
         return nodes
+
+    def zero(self, like: Any) -> Any:
+        return like.new_zeros(())
+
+    def argument(self, x: Any, like: Any) -> Any:
+        return torch.tensor(x, dtype=like.dtype, device=like.device)
+
+    def seed(self, key: Any) -> int:
+        return int(torch.randint(2**62, ()))
+
+    @cached_property
+    def _example(self) -> Run:
+        with torch.no_grad():
+            return self.run({})
+
+    def _sites(self, values: Values, choose: Callable[[Site], Tensor]) -> dict[str, Site]:
+        with unvalidated(), poutine.trace() as tracer:
+            _Substitute(values, choose)(self._model)(*self._args, **self._kwargs)
+        return tracer.trace.nodes
+
+    def _run(self, values: Values, choose: Callable[[Site], Tensor]) -> Run:
+        run = Run({}, {}, {})
+        for name, site in self._sites(values, choose).items():
+            if site_is_subsample(site):
+                if site["value"].numel() < site["fn"].size:
+                    raise refusals.subsampling(name)
+            elif site["type"] == "sample":
+                # A deterministic site counts all its axes as its event, whatever plates it is in.
+                rank = 0 if site["infer"].get("_deterministic") else site["fn"].event_dim
+                plates = (plate for plate in site["cond_indep_stack"] if plate.dim is not None)
+                run.plates[name] = {plate.dim - rank: plate.name for plate in plates}
+                if _is_deterministic(site):
+                    run.deterministic[name] = site["value"]
+                    continue
+                with unvalidated():
+                    run.statements[name] = _statement(site)
+        return run
+
+
+def _moderate(site: Site, radius: float = _MODERATE_RADIUS) -> Tensor:
+    """A value near 0 on the unconstrained scale, or a draw for a site that has no such scale."""
+    law = site["fn"]
+    is_improper = isinstance(_unwrapped(law), dist.ImproperUniform)
+    like = torch.zeros(law.shape()) if is_improper else law.sample()
+    try:
+        bijection = biject_to(law.support)
+    except NotImplementedError:
+        return like
+    return bijection(radius * (2 * torch.rand_like(like.new_zeros(bijection.inverse_shape(like.shape))) - 1))
 
 
 def _require_repeatable(runs: list[dict[Field, Any]]) -> None:
@@ -122,40 +175,46 @@ def _require_repeatable(runs: list[dict[Field, Any]]) -> None:
         raise refusals.hidden_randomness(noisy)
 
 
-def _opaque(
-    fn: Callable[..., Any], inputs: dict[Any, Array], outputs: dict[Field, Any]
-) -> dict[Field, Node]:
-    """A graph of one step, which runs the model and may mix all that it is given."""
-    sources = [graph.input_node(key, tuple(x.shape)) for key, x in inputs.items()]
-
-    def run(*arrays: Array) -> dict[Field, Array]:
-        found = fn(dict(zip(inputs, arrays, strict=True)))
-        return {field: torch.as_tensor(x) for field, x in found.items()}
-
-    whole, nodes, order = Node("Python code", (), run, sources), {}, list(inputs)
-    for (what, name), x in outputs.items():
-        node = Node(
-            "Python code", tuple(torch.as_tensor(x).shape), itemgetter((what, name)), [whole]
-        )
-        node.links = [graph.Axes(source, (None,) * len(source.shape)) for source in sources]
-        if what in _OF_THE_LAW:
-            node.inputs = frozenset(order[: order.index(name)])
-        nodes[what, name] = node if torch.is_tensor(x) else graph.constant(torch.tensor(x))
-    return nodes
-
-
-def _statement(site: dict[str, Any]) -> Statement:
-    law, value = site["fn"], torch.as_tensor(site["value"])
-    log_prob = scale_and_mask(law.log_prob(value), site["scale"], site["mask"])
-    weight = _per_element(site["scale"], law, log_prob)
-    if site["mask"] is not None:
-        weight = weight * _per_element(site["mask"], law, log_prob)
-    while isinstance(law, _WRAPPERS):
-        if isinstance(law, dist.MaskedDistribution):
-            weight = weight * _per_element(law._mask, law, log_prob)
+def _is_deterministic(site: Site) -> bool:
+    """Whether a site is a point mass that does not count, as a reparameterised one is."""
+    law = site["fn"]
+    while isinstance(law, _WRAPPERS) and not isinstance(law, dist.MaskedDistribution):
         law = law.base_dist
-    return Statement(value, site["is_observed"], log_prob, law, weight)
+    is_masked_out = isinstance(law, dist.MaskedDistribution) and private.mask_of(law) is False
+    return site["is_observed"] and is_masked_out and isinstance(_unwrapped(law), dist.Delta)
 
 
-def _per_element(factor: Any, law: Any, like: Array) -> Array:
-    return TORCH.asarray(factor, like)[(..., *(None,) * len(law.event_shape))]
+def _unwrapped(law: Any) -> Any:
+    return _unwrapped(law.base_dist) if isinstance(law, _WRAPPERS) else law
+
+
+def _statement(site: Site) -> Statement:
+    law = site["fn"]
+    value = torch.as_tensor(site["value"])
+    weights = [_per_element(x, law, value) for x in (site["scale"], site["mask"]) if x is not None]
+    inner = law
+    while isinstance(inner, _WRAPPERS):
+        if isinstance(inner, dist.MaskedDistribution):
+            weights.append(_per_element(private.mask_of(inner), inner, value))
+        inner = inner.base_dist
+    weight = math.prod(weights)
+    if site["is_observed"] and weight.ndim and value.numel() and not inner.event_shape:
+        value = _without_masked_values(value, weight)
+    unscaled = KERNEL_BACKEND.as_float(scale_and_mask(law.log_prob(value), mask=site["mask"]))
+    log_prob = scale_and_mask(unscaled, site["scale"])
+    if "outside" in site["infer"]:
+        log_prob = log_prob - math.inf
+    family = _FAMILIES.get(type(inner))
+    return Statement(value, site["is_observed"], log_prob, unscaled, inner, family, weight)
+
+
+def _without_masked_values(value: Tensor, weight: Tensor) -> Tensor:
+    """A value that counts in place of each masked one, which may be NaN or a code such as -999."""
+    value, weight = torch.broadcast_tensors(value, weight)
+    counted = value.reshape(-1).index_select(0, weight.reshape(-1).argmax(0, keepdim=True))
+    return torch.where(weight == 0, counted[0], value)
+
+
+def _per_element(factor: Any, law: Any, like: Tensor) -> Tensor:
+    dtype = KERNEL_BACKEND.as_float(like).dtype
+    return KERNEL_BACKEND.asarray(factor, like, dtype)[(..., *(None,) * len(law.event_shape))]

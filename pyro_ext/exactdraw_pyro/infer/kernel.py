@@ -1,4 +1,4 @@
-"""A plan of the core's moves as a Pyro kernel."""
+"""A plan of the core's updates as a Pyro kernel."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,30 +6,46 @@ from typing import Any
 import torch
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
-from exactdraw.gibbs import start
-from exactdraw.gibbs.model import Model, Values
-from exactdraw.gibbs.planner import Plan
-from exactdraw.gibbs.sweep import Statistics, Sweep, report
+from exactdraw.gibbs.rules import Planning
+from exactdraw.gibbs.sampler import Sampler
+from exactdraw.gibbs.sweep import Chain
+from exactdraw.gibbs.update import Update
+from exactdraw.model import start
+from exactdraw.model.host import Values
+from exactdraw.model.model import Model
 from exactdraw_pyro.infer.dtypes import Restore
 from exactdraw_pyro.infer.host import PyroHost
+from exactdraw_pyro.infer.nuts import Nuts
 
 
 class Kernel(MCMCKernel):
-    """A subclass says which moves update the sites that it is given."""
+    """A subclass says which updates move the sites that it is given."""
 
-    def __init__(self, model: Callable[..., Any]) -> None:
+    def __init__(self, model: Callable[..., Any], *, init_strategy: Callable[..., Any] | None = None) -> None:
         if not callable(model):
             raise ValueError(f"model must be a function with `sample` statements, not {model!r}.")
         self.model = model
+        self.init_strategy = init_strategy
         self.transforms: dict[str, Restore] | None = None
         self.cleanup()
 
-    def plan(self, model: Model, names: Sequence[str]) -> Plan:
+    def plan(self, planning: Planning, names: Sequence[str]) -> Sequence[Update]:
         raise NotImplementedError
+
+    def strategic_values(self, host: PyroHost, names: Sequence[str]) -> Values:
+        """The starting values that `init_strategy` gives to some sites."""
+        found = host.initial_values(self.init_strategy) if self.init_strategy else {}
+        return {name: found[name] for name in names if name in found}
+
+    @torch.inference_mode(False)
+    def sampler_for(self, args: Any, kwargs: dict[str, Any]) -> Sampler:
+        """The sampler of the model with these arguments."""
+        probe = start.verified(Model(PyroHost(self.model, args, kwargs)), None)
+        return Sampler(probe.model, self.plan, list(probe.model.sites), Nuts, probe)
 
     def cleanup(self) -> None:
         self._initial: Values | None = None
-        self._sweep: Any = None
+        self._run: _Run | None = None
 
     @property
     def initial_params(self) -> Values | None:
@@ -48,45 +64,63 @@ class Kernel(MCMCKernel):
         # `MCMC` writes the sites in the order given and reads them back in sorted order.
         self._saved = sorted(names)
 
-    # The moves need gradients, which inference mode would silently set to zero.
+    # The updates need gradients, which inference mode would silently set to zero.
     @torch.inference_mode(False)
     def setup(self, warmup_steps: int, *args: Any, **kwargs: Any) -> None:
         given, self._initial = self._initial or {}, None
-        model = Model(PyroHost(self.model, args, kwargs))
-        self._plan = self.plan(model, list(model.sites))
+        sampler = self.sampler_for(args, kwargs)
+        model = sampler.model
+        if unknown := [name for name in getattr(self, "_saved", ()) if name not in model.sites]:
+            raise ValueError(
+                f"save_params names {unknown}, but the latent sites are {list(model.sites)}. "
+                "Deterministic sites come from `to_arviz` or `Predictive`."
+            )
         with torch.no_grad():
-            values = start.search(model, None, start.check_given(model, given), given)
-            start.require_valid(model, start.faults(model, values), given)
-            self._sweep = Sweep(model, self._plan, warmup_steps)
-            self._chain = self._sweep.init(None, values)
-            self._initial = {**values, **model.derived(values)}
-        self._derived = model.host.compile(model.derived) if model.deterministic else lambda _: {}
-        self.transforms = {name: Restore(x.dtype) for name, x in self._initial.items()}
-        self._steps = 0
-        self._history: list[tuple[Statistics, ...]] = []
+            given = self.strategic_values(model.host, sampler.names) | given  # type: ignore[arg-type]
+            chain = sampler.start(None, start.check_given(model, given), warmup_steps)
+        self._run = _Run(sampler, chain, warmup_steps)
+        self._initial = chain.values
+        self.transforms = {name: Restore(x.dtype) for name, x in chain.values.items()}
 
     @torch.inference_mode(False)
     def sample(self, params: Values) -> Values:
-        model = self._sweep.model
-        chain = self._chain._replace(values={name: params[name] for name in model.sites})
+        assert self._run is not None, "`setup` must be called before `sample`."
         with torch.no_grad():
-            self._chain = self._sweep.step(
-                None, chain, torch.tensor(self._steps, device=model.like.device)
-            )
-            self._steps += 1
-            if self._steps > self._sweep.num_warmup:
-                self._history.append(self._chain.statistics)
-            return {**self._chain.values, **self._derived(self._chain.values)}
+            return self._run.advance(params)
+
+    def logging(self) -> dict[str, str]:
+        statistics = self._run.chain.statistics if self._run else {}
+        return {name: f"{float(x):.2g}" for name, x in list(statistics.items())[:2]}
 
     def diagnostics(self) -> dict[str, Any]:
         """The sweeps that diverged, and each statistic for every sweep after warm-up."""
-        reports = [report(self._plan, statistics) for statistics in self._history]
-        found: dict[str, Any] = {"divergences": [k for k, (bad, _) in enumerate(reports) if bad]}
-        for name in report(self._plan, self._chain.statistics)[1]:
-            found[name] = [float(named[name]) for _, named in reports]
+        assert self._run is not None
+        history = self._run.history
+        found: dict[str, Any] = {"divergences": [k for k, (bad, _) in enumerate(history) if bad]}
+        for name in self._run.chain.statistics:
+            found[name] = [float(statistics[name]) for _, statistics in history]
         return found
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the kernel's settings, not a chain in progress."""
-        transient = ("_chain", "_derived", "_history", "_plan")
-        return {k: v for k, v in vars(self).items() if k not in transient} | {"_sweep": None}
+        return vars(self) | {"_run": None}
+
+
+class _Run:
+    """One chain in progress."""
+
+    def __init__(self, sampler: Sampler, chain: Chain, num_warmup: int) -> None:
+        self._sampler = sampler
+        self.chain = chain
+        self._num_warmup = num_warmup
+        self._sweeps = 0
+        self.history: list[tuple[Any, Any]] = []
+
+    def advance(self, values: Values) -> Values:
+        model = self._sampler.model
+        chain = self.chain._replace(values={name: values[name] for name in model.sites})
+        self.chain = self._sampler.step(None, chain, model.index(self._sweeps), self._num_warmup)
+        self._sweeps += 1
+        if self._sweeps > self._num_warmup:
+            self.history.append((self.chain.diverging, self.chain.statistics))
+        return self.chain.values

@@ -2,28 +2,28 @@
 
 from collections.abc import Sequence
 
-from exactdraw.gibbs import planner
-from exactdraw.gibbs.model import Model
+from exactdraw.gibbs import plan
+from exactdraw.gibbs.rules import Planning
+from exactdraw.gibbs.update import Update
 from exactdraw_pyro.infer.kernel import Kernel
-from exactdraw_pyro.infer.nuts import Nuts
 
 
 class ARS(Kernel):
     """Gibbs updates of continuous sites by adaptive rejection from their conditionals."""
 
-    def plan(self, model: Model, names: Sequence[str]) -> planner.Plan:
-        return planner.plan_ars(model, names)
+    def plan(self, planning: Planning, names: Sequence[str]) -> Sequence[Update]:
+        return plan.ars(planning, names)
 
 
 class SubsetGibbs(Kernel):
     """Gibbs updates of `TruncatedBernoulli` and `Bernoulli` sites."""
 
-    def plan(self, model: Model, names: Sequence[str]) -> planner.Plan:
-        return planner.plan_subset(model, names)
+    def plan(self, planning: Planning, names: Sequence[str]) -> Sequence[Update]:
+        return plan.subset(planning, names)
 
 
 class AutoGibbs(Kernel):
     """A Gibbs sampler that chooses its own blocks."""
 
-    def plan(self, model: Model, names: Sequence[str]) -> planner.Plan:
-        return planner.plan_auto(model, names, Nuts)
+    def plan(self, planning: Planning, names: Sequence[str]) -> Sequence[Update]:
+        return plan.auto(planning, names)

@@ -1,87 +1,84 @@
-"""Pyro's NUTS or HMC as one move of a plan."""
+"""Pyro's NUTS or HMC as one update of a plan."""
 
-import copy
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from pyro.infer import NUTS
+from pyro.infer import HMC, NUTS
+from torch import Tensor
 
-from exactdraw.backend import Array, Key
-from exactdraw.gibbs.block import Block
-from exactdraw.gibbs.model import Model, Values
-from exactdraw.gibbs.sweep import Clock, Move, Statistics, Task
+from exactdraw.gibbs.integrals.integral import Collapse
+from exactdraw.gibbs.target import Target
+from exactdraw.gibbs.update import Clock, Step, Update
+from exactdraw.model.host import Function, Values
+from exactdraw.model.model import Model
+from exactdraw_pyro import private
 
 
 class _Potential(torch.autograd.Function):
     """Hands autograd a gradient that has already been computed."""
 
     @staticmethod
-    def forward(ctx: Any, energy: Array, gradients: Any, *_: Array) -> Array:
+    def forward(ctx: Any, energy: Tensor, gradients: Any, *_: Tensor) -> Tensor:
         ctx.gradients = gradients
         return energy.clone()
 
     @staticmethod
-    def backward(ctx: Any, upstream: Array) -> tuple[Any, ...]:
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Any, ...]:
         return None, None, *(upstream * gradient for gradient in ctx.gradients)
 
 
-class Nuts(Move):
-    """`task.options` is a user's kernel whose settings to use, or None.
+class Nuts(Update):
+    """`kernel` is a user's kernel whose settings to use. The tuning is a copy of it, at work.
 
     The potential takes the other sites as inputs, so it is never stale, and it is always compiled,
     whatever `jit_compile` says.
     """
 
-    label = "NUTS"
     statistics = ("diverging",)
 
-    def __init__(self, model: Model, task: Task, num_warmup: int) -> None:
-        super().__init__(model, task, num_warmup)
-        self.block = Block(model, task.sites)
-        self._energy = model.host.compile(self._energy_and_gradients)
+    def __init__(self, model: Model, sites: Sequence[str], reason: str, kernel: HMC | None = None) -> None:
+        super().__init__(model, sites, reason)
+        self._target = Target(Collapse(model), sites)
+        self._kernel = kernel or NUTS(potential_fn=torch.sum)
+        self.label = type(self._kernel).__name__
+        self._enter = model.compile(lambda values: self._target.enter(None, values, (), ()))
+        self._energy = model.compile(self._energy_and_gradients)
+        self._leave = model.compile(lambda context, x: self._target.locate(context, (), x).values)
 
-    def init(self, key: Key, values: Values) -> tuple[()]:
-        self._kernel = copy.copy(self.task.options or NUTS(potential_fn=self._potential))
-        self._kernel._adapter = copy.deepcopy(self._kernel._adapter)
-        self._kernel.cleanup()
-        self._kernel.model, self._kernel.potential_fn = None, self._potential
-        self._kernel.initial_params = self._enter(values)
-        with torch.enable_grad():
-            self._kernel.setup(self.num_warmup)
-        return ()
+    def compile(self, fn: Function) -> Function:
+        return fn
 
-    def step(
-        self, key: Key, values: Values, tuning: tuple[()], clock: Clock
-    ) -> tuple[Values, tuple[()], Statistics]:
-        kernel, old = self._kernel, self._enter(values)
-        divergences = len(kernel._divergences)
-        kernel.clear_cache()
+    def init(self, key: Any, values: Values, num_warmup: int) -> HMC:
+        kernel = private.with_potential(self._kernel, self._potential)
+        kernel.initial_params = self._parts(values)
         with torch.enable_grad():
-            new = kernel.sample(old)
+            kernel.setup(num_warmup)
+        return kernel
+
+    def step(self, key: Any, values: Values, tuning: HMC, clock: Clock) -> Step:
+        old = self._parts(values)
+        divergences = private.divergences_of(tuning)
+        tuning.clear_cache()
+        with torch.enable_grad():
+            new = tuning.sample(old)
         if not all(torch.equal(new[name], old[name]) for name in old):
-            values = self.block.unflatten(values, self._join(new))[0]
-        return values, (), {"diverging": len(kernel._divergences) > divergences}
+            values = self._leave(self._context, self._join(new))
+        diverging = self.model.array(private.divergences_of(tuning) > divergences)
+        return Step(values, tuning, {"diverging": diverging})
 
-    def _enter(self, values: Values) -> Values:
-        self._values = values
-        return {
-            name: self.model.unconstrain(values, name).detach().clone() for name in self.block.names
-        }
+    def _parts(self, values: Values) -> dict[str, Tensor]:
+        self._context, position = self._enter(values)
+        return {name: position[span].clone() for name, span in self._target.plain.slices.items()}
 
-    def _join(self, free: Values) -> Array:
-        return torch.cat([free[name].detach().reshape(-1) for name in self.block.names])
+    def _join(self, parts: dict[str, Tensor]) -> Tensor:
+        return torch.cat([parts[name].detach() for name in self._target.names])
 
-    def _potential(self, free: Values) -> Array:
-        ordered = {name: free[name].detach() for name in self.block.names}
-        return _Potential.apply(*self._energy(self._values, ordered), *map(free.get, ordered))
+    def _potential(self, parts: dict[str, Tensor]) -> Tensor:
+        ordered = [parts[name] for name in self._target.names]
+        return _Potential.apply(*self._energy(self._context, self._join(parts)), *ordered)
 
-    def _energy_and_gradients(
-        self, values: Values, free: Values
-    ) -> tuple[Array, tuple[Array, ...]]:
-        energy, gradient = self.be.value_and_grad(
-            lambda vector: -self.block.log_density(values, vector), self._join(free)
-        )
-        parts = gradient.split(list(self.block.sizes.values()))
-        return energy, tuple(
-            g.reshape(x.shape).to(x.dtype) for g, x in zip(parts, free.values(), strict=True)
-        )
+    def _energy_and_gradients(self, context: Values, position: Tensor) -> tuple[Any, ...]:
+        energy, gradient = self.be.value_and_grad(lambda x: -self._target.log_density(context, (), x), position)
+        gradient = torch.nan_to_num(gradient, 0.0, 0.0, 0.0)
+        return energy, tuple(gradient[span] for span in self._target.plain.slices.values())

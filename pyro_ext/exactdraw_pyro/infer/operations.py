@@ -1,21 +1,18 @@
-"""One ATen operation as nodes: how to replay it, and how its elements depend on its arguments'."""
+"""One ATen operation in the core's terms: its name, and how its elements depend on others."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
 import torch
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+from torch import Tensor
 
-from exactdraw.backend import Array, Shape
 from exactdraw.tracing import graph
-from exactdraw.tracing.graph import Axes, Moved, Node
-
-aten = torch.ops.aten
-RANDOM = "random"
-"""Among the `inputs` of a node that depends on a random draw."""
-Arguments = dict[str, Any]
-"""An operation's arguments by name, with a `Node` for each tensor."""
+from exactdraw.tracing.graph import Axes, Link, Moved, Node, Scattered
+from exactdraw.tracing.operations import Op
+from exactdraw_pyro.infer.calls import Arguments, Call, aten, nodes_in
+from exactdraw_pyro.private import tree_leaves
 
 # Those that torch does not tag as pointwise.
 _ELEMENTWISE = {
@@ -28,144 +25,176 @@ _ALONG_DIM = {
     *("logsumexp", "var", "std", "linalg_vector_norm", "count_nonzero", "sort"),
     *("cumsum", "cumprod", "logcumsumexp", "_softmax", "_log_softmax"),
 }
-_RESHAPES = {
-    *("reshape", "expand", "squeeze", "unsqueeze", "permute", "transpose", "t", "detach", "alias"),
-}
+_RESHAPES = {"reshape", "expand", "squeeze", "unsqueeze", "permute", "transpose", "t", "detach", "alias"}
 _MOVES = _RESHAPES | {
     *("select", "slice", "unbind", "split", "split_with_sizes", "diagonal", "unfold", "cat"),
     *("stack", "index", "index_select", "gather", "take", "roll", "flip", "repeat", "tril"),
     *("triu", "diag_embed", "embedding", "constant_pad_nd", "index_put"),
 }
+_SCATTERS = {"index_add": "source", "scatter_add": "src", "index_put": "values"}
 _DATA = {"self", "tensors", "weight", "values"}
 # For each factor of a product, the axis of the result to which each of its axes goes.
 _PRODUCTS = {
+    "dot": ((None,), (None,)),
     "mv": ((0, None), (None,)),
     "mm": ((0, None), (None, 1)),
     "bmm": ((0, 1, None), (0, None, 2)),
 }
-_LINEAR = {name: name for name in ("add", "sub", "neg", "mul", "div", "sum")}
-_LINEAR |= dict.fromkeys(_RESHAPES | {"clone"}, "copy")
+_ARITHMETIC = {
+    **dict.fromkeys(_PRODUCTS, Op.PRODUCT),
+    **dict.fromkeys(["cumsum", "mean"], Op.ACCUMULATE),
+    **dict.fromkeys(["sigmoid", "_softmax"], Op.SIGMOID),
+    "add": Op.ADD,
+    "sub": Op.SUBTRACT,
+    "neg": Op.NEGATE,
+    "mul": Op.MULTIPLY,
+    "div": Op.DIVIDE,
+    "pow": Op.POWER,
+    "sum": Op.SUM,
+    "abs": Op.ABS,
+    "exp": Op.EXP,
+    "log": Op.LOG,
+}
+_LOGICAL = {
+    **dict.fromkeys(["lt", "le"], Op.LESS),
+    **dict.fromkeys(["logical_and", "bitwise_and", "mul"], Op.AND),
+    **dict.fromkeys(["logical_or", "bitwise_or", "add"], Op.OR),
+    **dict.fromkeys(["logical_not", "bitwise_not"], Op.NOT),
+    "eq": Op.EQUAL,
+    "ne": Op.UNEQUAL,
+    "all": Op.ALL,
+    "any": Op.ANY,
+}
+_EXPONENTS = {"sqrt": 0.5, "rsqrt": -0.5, "reciprocal": -1}
 
 
-class UntraceableError(RuntimeError):
-    """Python looked at a value that depends on the inputs, so one run says nothing of the next."""
+def nodes(call: Call, result: Any, source_dtype: Any, inputs: frozenset[Any]) -> list[Node]:
+    """A node for each tensor in the `result` that a call gave when it was recorded."""
+    name = call.op.overloadpacket.__name__.lstrip("_")
+    args = nodes_in(call.arguments)
+    if call.op in (aten.copy.default, aten.fill.Tensor):
+        shape, dtype = tuple(result.shape), result.dtype
+        op = Op.COPY if dtype.is_floating_point else Op.OTHER
+        links = graph.broadcasting(args[1:], len(shape))
+        return [Node("copy", shape, lambda x: x.to(dtype).expand(shape), args[1:], None, op, args[1:], (), links)]
+
+    def node(output: Tensor, number: int, run: Any, args: Sequence[Node]) -> Node:
+        meaning = _meaning(call, output.dtype, source_dtype)
+        links = _links(call, number, tuple(output.shape))
+        if links is None:
+            links = [Axes(arg, (None,) * len(arg.shape)) for arg in nodes_in(call.arguments)]
+        return Node(name, tuple(output.shape), run, args, None, *meaning, links, inputs)
+
+    if torch.is_tensor(result):
+        return [node(result, 0, call, args)]
+    whole = Node(name, (), call, args, inputs=inputs)
+    return [node(x, k, itemgetter(k), [whole]) for k, x in enumerate(result or ()) if torch.is_tensor(x)]
 
 
-def is_random(op: Any) -> bool:
-    return torch.Tag.nondeterministic_seeded in op.tags
+def _meaning(call: Call, dtype: Any, source_dtype: Any) -> tuple[Op, Sequence[Node], Sequence[Node]]:
+    """The operation, its operands and its controls."""
+    name = call.op.overloadpacket.__name__
+    arguments = call.arguments
+    args = nodes_in(arguments)
+
+    def named(*keys: str) -> list[Node]:
+        found = (arguments[key] for key in keys if key in arguments)
+        return [x if isinstance(x, Node) else graph.constant(x) for x in found]
+
+    pair = named("self", "other", "exponent", "vec", "mat2", "tensor")
+    if call.dtype or dtype.is_complex or arguments.get("alpha", 1) != 1 or arguments.get("rounding_mode"):
+        return Op.OTHER, args, ()
+    if _is_scatter(name, arguments):
+        data = named("self", _SCATTERS[name])
+        return Op.ACCUMULATE, data, [arg for arg in args if arg not in data]
+    if name in _MOVES:
+        data = nodes_in([x for key, x in arguments.items() if key in _DATA])
+        op = Op.COPY if name in _RESHAPES else Op.OTHER if arguments.get("value") else Op.MOVE
+        return op, data, nodes_in([x for key, x in arguments.items() if key not in _DATA])
+    if name in ("clone", "_to_copy"):
+        is_narrowed = dtype == torch.bool or (source_dtype.is_floating_point and not dtype.is_floating_point)
+        return Op.COPY if dtype == source_dtype or not (is_narrowed or source_dtype.is_complex) else Op.OTHER, args, ()
+    if name == "where":
+        return Op.SELECT, pair, named("condition")
+    if name == "masked_fill":
+        return Op.SELECT, named("value", "self"), named("mask")
+    if dtype == torch.bool:
+        return (Op.LESS, pair[::-1], ()) if name in ("gt", "ge") else (_LOGICAL.get(name, Op.OTHER), pair, ())
+    if name == "rsub":
+        return Op.SUBTRACT, pair[::-1], ()
+    if name in _EXPONENTS:
+        return Op.POWER, [args[0], graph.constant(_EXPONENTS[name])], ()
+    if name == "linalg_solve_triangular":
+        return Op.SOLVE, args[1:], args[:1]
+    return (_ARITHMETIC[name], pair, ()) if name in _ARITHMETIC else (Op.OTHER, args, ())
 
 
-def require_traceable(op: Any, given: dict[str, Any], arguments: Arguments) -> None:
-    """Raise if a Python number, or the shape of the result, comes from values that vary."""
-    if op is aten.index.Tensor:
-        pairs = zip(given["indices"], arguments["indices"], strict=True)
-        reads = any(x is not None and x.dtype == torch.bool and node.inputs for x, node in pairs)
-    else:
-        reads = not {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}.isdisjoint(
-            op.tags
-        )
-    if reads:
-        raise UntraceableError
-
-
-def normal_form(op: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The same call in a form that writes to no argument and assumes no layout in memory."""
-    if op in (aten.view.default, aten._unsafe_view.default):
-        return aten.reshape.default, {"self": given["self"], "shape": given["size"]}
-    name, parameters = op.overloadpacket.__name__, _parameters(op)
-    if op._schema.is_mutable:
-        name = "normal_functional" if name == "normal_" else name[:-1]
-        op = _overload(name, parameters)
-        if op is None:
-            raise UntraceableError
-    if torch.Tag.pointwise in op.tags and isinstance(given.get("other"), int | float):
-        # A number is wrapped in a tensor anew at each call, which costs as much as the call.
-        wrapped = _overload(name, [(k, "Tensor" if k == "other" else t) for k, t in parameters])
-        if wrapped is not None and torch.is_tensor(given["self"]):
-            dtype = torch.result_type(given["self"], given["other"])
-            other = torch.tensor(given["other"], dtype=dtype, device=given["self"].device)
-            return wrapped, {**given, "other": other}
-    return op, given
-
-
-def _parameters(op: Any) -> list[tuple[str, str]]:
-    return [(argument.name, str(argument.type)) for argument in op._schema.arguments]
-
-
-def _overload(name: str, parameters: list[tuple[str, str]]) -> Any:
-    packet = getattr(aten, name, None)
-    forms = (getattr(packet, overload) for overload in (packet.overloads() if packet else ()))
-    return next((form for form in forms if _parameters(form) == parameters), None)
-
-
-def nodes(op: Any, arguments: Arguments, outputs: list[Array]) -> list[Node]:
-    """A node for each of the `outputs` that the operation gave when it was recorded."""
-    shapes, dtypes = [tuple(x.shape) for x in outputs], [x.dtype for x in outputs]
-    if op in (aten.copy.default, aten.fill.Tensor):
-        source = nodes_in(arguments)[1:]
-        links = graph.broadcasting(source, len(shapes[0]))
-        return [
-            Node(
-                "copy", shapes[0], lambda x: x.to(dtypes[0]).expand(shapes[0]), source, links=links
-            )
-        ]
-    name, (leaves, spec) = op.overloadpacket.__name__.lstrip("_"), tree_flatten(arguments)
-    flat = not any(map(nodes_in, (x for x in arguments.values() if not isinstance(x, Node))))
-
-    def run(*tensors: Array) -> list[Array]:
-        given = iter(tensors)
-        if flat:
-            filled = {
-                key: next(given) if isinstance(x, Node) else x for key, x in arguments.items()
-            }
-        else:
-            filled = tree_unflatten(
-                [next(given) if isinstance(x, Node) else x for x in leaves], spec
-            )
-        results = op(**filled)
-        results = [results] if torch.is_tensor(results) else filter(torch.is_tensor, results or ())
-        # An operation that ran in place kept the dtype of its target.
-        return [x if x.dtype == t else x.to(t) for x, t in zip(results, dtypes, strict=True)]
-
-    inputs = frozenset([RANDOM] if is_random(op) else [])
-    results = Node(name, (), run, nodes_in(arguments), inputs=inputs)
-    return [
-        Node(
-            name,
-            shape,
-            itemgetter(k),
-            [results],
-            links=_links(op, arguments, k, len(shape)),
-            summands=_summands(op, arguments, shape),
-        )
-        for k, shape in enumerate(shapes)
-    ]
-
-
-def nodes_in(arguments: Any) -> list[Node]:
-    return [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, Node)]
-
-
-def _links(op: Any, arguments: Arguments, output: int, ndim: int) -> Sequence[Axes | Moved] | None:
-    name, nodes = op.overloadpacket.__name__, nodes_in(arguments)
-    unreduced = name in _LOSSES and arguments.get("reduction") == 0
-    if torch.Tag.pointwise in op.tags or name in _ELEMENTWISE or unreduced:
-        return graph.broadcasting(nodes, ndim)
+def _links(call: Call, output: int, shape: tuple[int, ...]) -> Sequence[Link] | None:
+    name = call.op.overloadpacket.__name__
+    arguments = call.arguments
+    args = nodes_in(arguments)
+    ndim = len(shape)
+    is_unreduced = name in _LOSSES and arguments.get("reduction") == 0
+    if torch.Tag.pointwise in call.op.tags or name in _ELEMENTWISE or is_unreduced:
+        return graph.broadcasting(args, ndim)
     if name in _ALONG_DIM and arguments.get("dim") not in (None, []):
-        return [graph.mixing(nodes[0], tree_leaves(arguments["dim"]), ndim)]
+        return [graph.mixing(args[0], tree_leaves(arguments["dim"]), ndim)]
     if name in _PRODUCTS:
-        return [Axes(*pair) for pair in zip(nodes, _PRODUCTS[name], strict=True)]
+        return [Axes(*pair) for pair in zip(args, _PRODUCTS[name], strict=True)]
+    if name == "linalg_solve_triangular" and all(len(arg.shape) == ndim for arg in args):
+        solved = -2 if arguments.get("left", True) else -1
+        return [graph.mixing(args[0], [-2, -1], ndim), graph.mixing(args[1], [solved], ndim)]
+    if name == "linalg_cholesky_ex" and output == 0:
+        return [graph.mixing(args[0], [-2, -1], ndim)]
+    if _is_scatter(name, arguments):
+        return _scatter(call, ndim)
+    return _move(call, output, ndim) if name in _MOVES else None
+
+
+def _is_scatter(name: str, arguments: Arguments) -> bool:
+    return name in _SCATTERS and arguments.get("accumulate", name != "index_put")
+
+
+def _move(call: Call, output: int, ndim: int) -> list[Link]:
+    arguments = {key: x for key, x in call.arguments.items() if key != "value"}
     data = {key: x for key, x in arguments.items() if key in _DATA}
-    indices = {key: x for key, x in arguments.items() if key not in _DATA and key != "value"}
-    if name not in _MOVES or arguments.get("accumulate"):
-        return None
-    if any(node.inputs for node in nodes_in(indices)):
-        return _lookup(name, arguments, ndim)
-    return [Moved(nodes_in(data), _rearranger(op, data, indices, output))]
+    controls = {key: x for key, x in arguments.items() if key not in _DATA}
+    indices = nodes_in(controls)
+    reordered = Call(call.op, data | controls)
+
+    def rearrange(*arrays: Any) -> Tensor:
+        device = arrays[-1].device if indices or torch.is_tensor(arrays[-1]) else None
+        return tree_leaves(reordered(*(torch.as_tensor(x, device=device) for x in arrays)))[output]
+
+    table, *by_index = _lookup(call, ndim) or [None, *(Axes(x, (None,) * len(x.shape)) for x in indices)]
+    return [Moved(nodes_in(data), rearrange, indices, table), *by_index]
 
 
-def _lookup(name: str, arguments: Arguments, ndim: int) -> list[Axes] | None:
-    """Indexing by indices that vary: any element along the indexed axes may be the one."""
+def _scatter(call: Call, ndim: int) -> list[Link]:
+    key = _SCATTERS[call.op.overloadpacket.__name__]
+    target, source = call.arguments["self"], call.arguments[key]
+    controls = {k: x for k, x in call.arguments.items() if k not in ("self", key, "alpha")}
+    indices = nodes_in(controls)
+    reordered = Call(call.op, {"self": target, key: source} | controls)
+
+    def destinations(*arrays: Tensor) -> np.ndarray:
+        """Where each element goes, which the transpose of the scatter tells."""
+        zeros = [torch.zeros(node.shape, dtype=torch.float64) for node in (target, source)]
+        _, pull_back = torch.func.vjp(lambda x: reordered(zeros[0], x, *(i.cpu() for i in arrays)), zeros[1])
+        places = torch.arange(1, target.size + 1, dtype=torch.float64).reshape(target.shape)
+        return pull_back(places)[0].numpy().astype(int) - 1
+
+    mixing = [Axes(index, (None,) * len(index.shape)) for index in indices]
+    # One value of `index_put` may be broadcast to many places.
+    is_one_to_one = key != "values" or all(index.shape == source.shape[: len(index.shape)] for index in indices)
+    link = Scattered(source, destinations, indices) if is_one_to_one else Axes(source, (None,) * len(source.shape))
+    return [*graph.broadcasting([target], ndim), link, *mixing]
+
+
+def _lookup(call: Call, ndim: int) -> list[Any] | None:
+    """The links of a table that is indexed, whatever the indices are, and of the indices."""
+    name = call.op.overloadpacket.__name__
+    arguments = call.arguments
     table, *indices = nodes_in(arguments)
     rank = len(table.shape)
     if name == "gather" and rank:
@@ -178,7 +207,8 @@ def _lookup(name: str, arguments: Arguments, ndim: int) -> list[Axes] | None:
         axes = [arguments.get("dim", 0) % rank]
     else:
         return None
-    first, after = axes[0], rank - axes[-1] - 1
+    first = axes[0]
+    after = rank - axes[-1] - 1
     if first + len(axes) + after != rank or any(_is_mask(index) for index in indices):
         return None
     targets = (*range(first), *(None,) * len(axes), *range(ndim - after, ndim))
@@ -187,21 +217,3 @@ def _lookup(name: str, arguments: Arguments, ndim: int) -> list[Axes] | None:
 
 def _is_mask(index: Node) -> bool:
     return index.is_constant and index.value.dtype == torch.bool
-
-
-def _rearranger(op: Any, data: Arguments, indices: Arguments, output: int) -> Callable[..., Array]:
-    def rearrange(*numbers: Any) -> Array:
-        moved = map(torch.from_numpy, numbers)
-        data_now = tree_map_only(Node, lambda _: next(moved), data)
-        indices_now = tree_map_only(Node, lambda node: node.value.cpu(), indices)
-        return tree_leaves(op(**data_now, **indices_now))[output]
-
-    return rearrange
-
-
-def _summands(op: Any, arguments: Arguments, shape: Shape) -> list[tuple[Node, Any]]:
-    if arguments.get("alpha", 1) != 1 or arguments.get("rounding_mode") is not None:
-        return []
-    operands = [arguments[key] for key in ("self", "other") if key in arguments]
-    nodes = [x if isinstance(x, Node) else graph.constant(x) for x in operands]
-    return graph.linear(_LINEAR.get(op.overloadpacket.__name__), nodes, shape)

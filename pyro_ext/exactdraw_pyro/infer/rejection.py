@@ -2,19 +2,14 @@
 
 from collections.abc import Sequence
 
-from exactdraw.gibbs.model import Model
-from exactdraw.gibbs.planner import Plan
-from exactdraw.rejection import move
-from exactdraw_pyro.backend import TORCH
+from exactdraw.gibbs import plan
+from exactdraw.gibbs.rules import Planning
+from exactdraw.gibbs.update import Update
 from exactdraw_pyro.infer.kernel import Kernel
-
-
-class _Move(move.RejectionMove):
-    backend = TORCH
 
 
 class Rejection(Kernel):
     """Joint draws of a few continuous values by rejection from a learned flow."""
 
-    def plan(self, model: Model, names: Sequence[str]) -> Plan:
-        return move.plan(model, names, _Move)
+    def plan(self, planning: Planning, names: Sequence[str]) -> Sequence[Update]:
+        return plan.rejection(planning, names)

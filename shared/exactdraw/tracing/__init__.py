@@ -1,1 +1,1 @@
-"""A host's computation as a graph, and which of its elements depend on which."""
+"""A host's computation as a graph, and what can be proved from its operations."""

@@ -1,143 +1,207 @@
-"""The range of a site's elements on which each element of a graph may depend.
+"""On which units of an input each element of a graph may depend.
 
-The ranges come from the operations, never from the current values, so a dependence that a `where`
-hides today is still found. An operation that the adapter does not describe mixes everything.
+The answer comes from the operations and the constants, never from the current values, so a
+dependence that a `where` hides today is still found. An operation that the adapter does not
+describe mixes everything.
 """
 
-from collections.abc import Collection, Iterable, Sequence
-from functools import reduce
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from exactdraw.backend import Array, Backend
-from exactdraw.tracing.graph import Axes, Moved, Node, ancestry
+from exactdraw.backend import Backend, Shape
+from exactdraw.tracing import graph
+from exactdraw.tracing.graph import Axes, Moved, Node, Scattered
+from exactdraw.tracing.operations import Op
 
+Incidence = csr_array | None
+"""A boolean matrix of elements by units. None means that every element depends on every unit."""
 
-class Reach(NamedTuple):
-    """The units that each element of a node may depend on: `first` to `last`, or none.
-
-    The arrays are NumPy's unless the host is tracing the indices of a gather.
-    """
-
-    first: Array
-    last: Array
-    cause: str | None
-    """The operation at which different units first met."""
+# An incidence with more entries than this for each element, beyond a fixed allowance, counts as full.
+_ENTRIES_PER_ELEMENT = 16
+_ALLOWANCE = 2**20
 
 
-class _Label(NamedTuple):
-    # Two stacked arrays, (units - first, last + 1): 0 means none, and `maximum` merges ranges.
-    ends: Array
+class Dependence(NamedTuple):
+    incidence: Incidence
     cause: str | None = None
-    shuffled_by: str | None = None
+    """The operation at which different elements of the input first met."""
 
 
-def reach(
-    be: Backend, outputs: Sequence[Node], keys: Collection[Any], units: int, unit: int
-) -> list[Reach]:
-    """Follow the inputs `keys`, each `units` runs of `unit` elements, through to `outputs`."""
-    labels: dict[Node, _Label] = {}
-
-    def parents(node: Node) -> Iterable[Node]:
-        for link in _links(node):
-            sources = link.sources if isinstance(link, Moved) else [link.source]
-            yield from (source for source in sources if not source.inputs.isdisjoint(keys))
-
-    for node in ancestry(outputs, parents):
+def dependence(
+    be: Backend, outputs: Sequence[Node], key: Any, seed: csr_array
+) -> list[Dependence]:
+    """Follow the input `key`, whose own incidence is `seed`, through to each of the `outputs`."""
+    units = seed.shape[1]
+    own_width = _width(seed, units)
+    found: dict[Node, Dependence] = {}
+    for node in graph.downstream(outputs, [key], graph.linked):
         if node.run is None:
-            index = np.arange(units * unit, dtype=np.int32).reshape(node.shape) // unit
-            labels[node] = _Label(np.stack([units - index, index + 1]))
-        else:
-            labels[node] = _merge(be, node, labels, units)
-    ends = [_spread(labels[node].ends, node) for node in outputs]
+            found[node] = Dependence(seed)
+            continue
+        incidence = _union(node, list(_parts(be, node, found, units)), units)
+        causes = (found[source].cause for source in graph.linked(node) if source in found)
+        cause = next(filter(None, causes), None)
+        if cause is None and _width(incidence, units) > own_width:
+            cause = node.name
+        found[node] = Dependence(incidence, cause)
+    return [found.get(node) or Dependence(_empty(node.size, units)) for node in outputs]
+
+
+def selection(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> csr_array:
+    """The boolean matrix that is true at these places."""
+    return csr_array((np.ones(len(rows), bool), (rows, columns)), shape=shape)
+
+
+def numbered(sources: Sequence[Node]) -> list[np.ndarray]:
+    """Arrays like the `sources` that number all their elements from 1."""
+    ends = np.cumsum([source.size for source in sources])
     return [
-        Reach(units - end[0].reshape(-1), end[1].reshape(-1) - 1, labels[node].cause)
-        for node, end in zip(outputs, ends, strict=True)
+        np.arange(end - source.size + 1, end + 1, dtype=np.int32).reshape(source.shape)
+        for source, end in zip(sources, ends, strict=True)
     ]
 
 
-def _links(node: Node) -> Sequence[Axes | Moved]:
-    if node.links is None:
-        return [Axes(arg, (None,) * len(arg.shape)) for arg in node.args]
-    return node.links
+def origins(be: Backend, link: Moved) -> np.ndarray | None:
+    """For each element of the result its number in the sources, or 0; None if indices vary."""
+    if any(graph.known(be, index) is None for index in link.indices):
+        return None
+    moved = link.rearrange(*numbered(link.sources), *(index.value for index in link.indices))
+    numbers = moved if isinstance(moved, np.ndarray) else be.to_numpy(moved)
+    total = sum(source.size for source in link.sources)
+    return np.where((numbers > 0) & (numbers <= total), numbers, 0).reshape(-1)
 
 
-def _merge(be: Backend, node: Node, labels: dict[Node, _Label], units: int) -> _Label:
-    parts = [_Label(np.zeros((2,) + (1,) * len(node.shape), np.int32))]
-    for link in _links(node):
+def line_up(xp: Any, array: Any, link: Axes, ndim: int) -> Any:
+    """An array like the source without its mixed axes, made to broadcast with the result."""
+    kept = [target for target in link.targets if target is not None]
+    sizes = dict(zip(kept, array.shape, strict=True))
+    ordered = xp.permute_dims(array, tuple(np.argsort(kept).tolist()))
+    return xp.reshape(ordered, tuple(sizes.get(axis, 1) for axis in range(ndim)))
+
+
+def _parts(
+    be: Backend, node: Node, found: dict[Node, Dependence], units: int
+) -> Iterator[Incidence]:
+    """What each link adds to the incidence of `node`."""
+    for link in graph.links_of(node):
         if isinstance(link, Moved):
-            parts.append(_follow_move(be, node, link, labels))
-        elif link.source in labels:
-            label = labels[link.source]
-            parts.append(label._replace(ends=_line_up(label.ends, link.targets, len(node.shape))))
-    ends = reduce(lambda a, b: namespace(a, b).maximum(a, b), (part.ends for part in parts))
-    cause = next((part.cause for part in parts if part.cause), None)
-    shuffled_by = next((part.shuffled_by for part in parts if part.shuffled_by), None)
-    if cause is None and isinstance(ends, np.ndarray) and (ends.sum(axis=0) > units + 1).any():
-        cause = f"{node.name} after {shuffled_by}" if shuffled_by else node.name
-    return _Label(ends, cause, shuffled_by)
+            yield from _through_move(be, node, link, found, units)
+        elif link.source not in found:
+            continue
+        elif isinstance(link, Scattered):
+            yield _through_scatter(be, node, link, found[link.source].incidence)
+        elif (pattern := _sparse_factor(be, node, link)) is not None:
+            incidence = found[link.source].incidence
+            yield None if incidence is None else pattern @ incidence
+        else:
+            incidence = _through_axes(node.shape, link, found[link.source].incidence)
+            yield _masked(incidence, _live_elements(be, node, link), units)
 
 
-def _line_up(ends: Array, targets: tuple[int | None, ...], ndim: int) -> Array:
-    mixed = tuple(k + 1 for k, target in enumerate(targets) if target is None)
-    ends = ends.max(axis=mixed, initial=0) if mixed else ends
-    kept = [target for target in targets if target is not None]
-    sizes = dict(zip(kept, ends.shape[1:], strict=True))
-    ends = ends.transpose(0, *(1 + np.argsort(kept)).tolist())
-    return ends.reshape(2, *(sizes.get(axis, 1) for axis in range(ndim)))
+def _through_axes(shape: Shape, link: Axes, incidence: Incidence) -> Incidence:
+    source = link.source
+    if incidence is None or (source.shape == shape and link.targets == tuple(range(len(shape)))):
+        return incidence
+    pairs = list(zip(source.shape, link.targets, strict=True))
+    reduced = tuple(1 if target is None else size for size, target in pairs)
+    groups = np.arange(np.prod(reduced, dtype=int)).reshape(reduced)
+    if reduced != source.shape:
+        members = np.broadcast_to(groups, source.shape).reshape(-1)
+        incidence = selection(members, np.arange(source.size), (groups.size, source.size)) @ incidence
+    groups = groups.reshape([size for size, target in pairs if target is not None])
+    rows = np.broadcast_to(line_up(np, groups, link, len(shape)), shape)
+    return _rows(incidence, rows.reshape(-1))
 
 
-def _follow_move(be: Backend, node: Node, link: Moved, labels: dict[Node, _Label]) -> _Label:
-    """Number the elements of the sources from 1, and see where the operation puts each."""
-    numbered, tables, total = [], [np.zeros((2, 1), np.int32)], 0
+def _through_move(
+    be: Backend, node: Node, link: Moved, found: dict[Node, Dependence], units: int
+) -> Iterator[Incidence]:
+    if not any(source in found for source in link.sources):
+        return
+    numbers = origins(be, link)
+    if numbers is None:
+        lookup = link.lookup
+        yield lookup and _through_axes(node.shape, lookup, found[lookup.source].incidence)
+        return
+    first = 1
     for source in link.sources:
-        numbered.append((np.arange(source.size, dtype=np.int32) + total + 1).reshape(source.shape))
-        ends = labels[source].ends if source in labels else np.int32(0)
-        tables.append(_spread(ends, source).reshape(2, source.size))
-        total += source.size
-    origin = link.rearrange(*numbered)
-    if be.is_concrete(origin):
-        origin = be.to_numpy(origin)
-    xp = namespace(origin, *tables)
-    ends = xp.concat(tables, axis=1)[:, xp.clip(origin, 0, total)]
-    known = [labels[source] for source in link.sources if source in labels]
-    shuffled_by = next((label.shuffled_by for label in known if label.shuffled_by), None)
-    return _Label(
-        ends,
-        next((label.cause for label in known if label.cause), None),
-        shuffled_by or (None if node.summands else node.name),
-    )
+        taken = (numbers >= first) & (numbers < first + source.size)
+        if source in found and taken.any():
+            incidence = _rows(found[source].incidence, np.where(taken, numbers - first, 0))
+            yield _masked(incidence, taken, units)
+        first += source.size
 
 
-def _spread(ends: Array, node: Node) -> Array:
-    return namespace(ends).broadcast_to(ends, (2, *node.shape))
+def _through_scatter(be: Backend, node: Node, link: Scattered, incidence: Incidence) -> Incidence:
+    if incidence is None or any(graph.known(be, index) is None for index in link.indices):
+        return None
+    destinations = link.destinations(*(index.value for index in link.indices)).reshape(-1)
+    (kept,) = np.nonzero(destinations >= 0)
+    return selection(destinations[kept], kept, (node.size, link.source.size)) @ incidence
 
 
-def namespace(*arrays: Array) -> Any:
-    """NumPy, unless one of the arrays is being traced by the host."""
-    traced = (x for x in arrays if not isinstance(x, np.ndarray | np.generic))
-    return next((x.__array_namespace__() for x in traced), np)
+def _sparse_factor(be: Backend, node: Node, link: Axes) -> csr_array | None:
+    """For a vector times a constant matrix that is mostly zeros, where the matrix is not zero."""
+    if node.op is not Op.PRODUCT or len(link.source.shape) != 1 or len(node.shape) != 1:
+        return None
+    for other in graph.links_of(node):
+        if not isinstance(other, Axes) or len(other.targets) != 2 or link.targets != (None,):
+            continue
+        matrix = graph.known(be, other.source)
+        if matrix is not None and 2 * np.count_nonzero(matrix) <= matrix.size:
+            return csr_array((matrix if other.targets[1] is None else matrix.T) != 0)
+    return None
 
 
-def split_sums(node: Node, keys: Collection[Any]) -> list[tuple[Node, Any]]:
-    """Weighted nodes with the same total as `node`, apart from what is free of the inputs `keys`.
+def _live_elements(be: Backend, node: Node, link: Axes) -> np.ndarray | None:
+    """Where a constant condition or a constant factor lets an operand through, if there is one."""
+    live = None
+    if node.op is Op.SELECT and node.operands[0] is not node.operands[1]:
+        condition = graph.known(be, node.controls[0])
+        if condition is not None:
+            live = (condition != 0) == (link.source is node.operands[0])
+    elif node.op is Op.MULTIPLY:
+        factors = [graph.known(be, operand) for operand in node.operands]
+        live = next((factor != 0 for factor in factors if factor is not None), None)
+    return None if live is None else np.broadcast_to(live, node.shape).reshape(-1)
 
-    A log density is only ever summed, so a `sum` at its end joins nothing. Other linear steps are
-    undone only on the way to one, as their large parts may cancel.
-    """
 
-    def parts(node: Node) -> list[tuple[Node, Any]]:
-        return [pair for pair in node.summands if not pair[0].inputs.isdisjoint(keys)]
+def _masked(incidence: Incidence, live: np.ndarray | None, units: int) -> Incidence:
+    if live is None or live.all():
+        return incidence
+    (rows,) = np.nonzero(live)
+    if incidence is not None:
+        return selection(rows, rows, (len(live), len(live))) @ incidence
+    if _is_too_large(len(rows) * units, len(live), units):
+        return None
+    return selection(np.repeat(rows, units), np.tile(np.arange(units), len(rows)), (len(live), units))
 
-    hides_sum: dict[Node, bool] = {}
-    order = ancestry([node], lambda node: (part for part, _ in parts(node)))
-    for each in order:
-        hides_sum[each] = any(hides_sum[part] or part.size > each.size for part, _ in parts(each))
-    weights: dict[Node, Any] = {node: 1.0}
-    for each in reversed(order):
-        if each in weights and hides_sum[each]:
-            outer = weights.pop(each)
-            for part, inner in parts(each):
-                weights[part] = weights.get(part, 0) + outer * inner
-    return list(weights.items())
+
+def _rows(incidence: Incidence, rows: np.ndarray) -> Incidence:
+    if incidence is None:
+        return None
+    entries = int(np.diff(incidence.indptr)[rows].sum())
+    return None if _is_too_large(entries, len(rows), incidence.shape[1]) else incidence[rows]
+
+
+def _union(node: Node, parts: list[Incidence], units: int) -> Incidence:
+    if any(part is None for part in parts):
+        return None
+    distinct: list[Any] = list({id(part): part for part in parts}.values())
+    total = sum(distinct[1:], distinct[0]) if distinct else _empty(node.size, units)
+    return None if 0 < total.nnz == node.size * units else total
+
+
+def _is_too_large(entries: int, elements: int, units: int) -> bool:
+    return entries > _ALLOWANCE + _ENTRIES_PER_ELEMENT * max(elements, units)
+
+
+def _width(incidence: Incidence, units: int) -> int:
+    return units if incidence is None else int(np.diff(incidence.indptr).max(initial=0))
+
+
+def _empty(elements: int, units: int) -> csr_array:
+    return csr_array((elements, units), dtype=bool)

@@ -1,12 +1,17 @@
 """The graph into which an adapter translates a traced computation."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
 
-from exactdraw.backend import Array, Shape
+import numpy as np
+
+from exactdraw.backend import Array, Backend, Shape
+from exactdraw.tracing.operations import Op
+
+Inputs = Mapping[Any, Array]
 
 _serial = count()
 # Work on this many elements is repeated rather than passed around.
@@ -21,28 +26,46 @@ class Axes(NamedTuple):
 
 
 class Moved(NamedTuple):
-    """Each element of the result is a copy of one element of the `sources`, or a constant.
-
-    `rearrange` does to integer arrays of the sources' shapes what the operation does to them.
-    """
+    """Each element of the result is a copy of one element of the `sources`, or a constant."""
 
     sources: Sequence["Node"]
-    rearrange: Callable[..., Array]
+    rearrange: Callable[..., Any]
+    """Does to integer arrays like the sources, given the `indices`, what the operation does."""
+    indices: Sequence["Node"] = ()
+    lookup: Axes | None = None
+    """What holds of the only source whatever the indices are."""
 
 
-@dataclass(eq=False)
+class Scattered(NamedTuple):
+    """Each element of `source` goes into one element of the result."""
+
+    source: "Node"
+    destinations: Callable[..., Any]
+    """Given the `indices`, the flat position of each element in the result, or -1 for none."""
+    indices: Sequence["Node"] = ()
+
+
+Link = Axes | Moved | Scattered
+
+
+@dataclass(eq=False, repr=False)
 class Node:
-    """One array: an input, a constant `value`, or `run` applied to `args`."""
+    """One array: an input, a constant `value`, or `run` applied to `args`.
+
+    `run` and `args` compute the array. `op`, `operands`, `controls` and `links` describe it.
+    """
 
     name: str
     shape: Shape
     run: Callable[..., Any] | None = None
     args: Sequence["Node"] = ()
     value: Any = None
-    links: Sequence[Axes | Moved] | None = None
+    op: Op = Op.OTHER
+    operands: Sequence["Node"] = ()
+    controls: Sequence["Node"] = ()
+    """What steers the operation, such as indices or a condition."""
+    links: Sequence[Link] | None = None
     """How the elements depend on those of earlier nodes. None means that all may meet all."""
-    summands: Sequence[tuple["Node", Any]] = ()
-    """If the operation is linear: pairs whose weighted totals add up to this node's total."""
     inputs: frozenset[Any] = frozenset()
     """The keys of the inputs that it depends on."""
     serial: int = field(default_factory=lambda: next(_serial))
@@ -52,6 +75,7 @@ class Node:
 
     @property
     def key(self) -> str:
+        """The key under which the node's array may be given among the inputs."""
         return f"<node {self.serial}>"
 
     @property
@@ -62,8 +86,15 @@ class Node:
     def is_constant(self) -> bool:
         return self.run is None and not self.inputs
 
+    def depends_on(self, keys: Collection[Any]) -> bool:
+        return not self.inputs.isdisjoint(keys)
 
-def input_node(key: Any, shape: Shape) -> Node:
+
+ALL_INPUTS = Node("inputs", ())
+"""As an argument, it passes the whole mapping of inputs to a node's `run`."""
+
+
+def input_node(key: Hashable, shape: Shape) -> Node:
     return Node("input", shape, value=key, inputs=frozenset([key]))
 
 
@@ -71,7 +102,24 @@ def constant(value: Any) -> Node:
     return Node("constant", tuple(getattr(value, "shape", ())), value=value)
 
 
-def broadcasting(sources: Iterable[Node], ndim: int) -> list[Axes]:
+def elementwise(
+    name: str, run: Callable[..., Any], *args: Node, op: Op = Op.OTHER, controls: int = 0
+) -> Node:
+    """The node of a function that broadcasts. Its first `controls` arguments steer it."""
+    shape = np.broadcast_shapes(*(arg.shape for arg in args))
+    links = broadcasting(args, len(shape))
+    return Node(name, shape, run, args, None, op, args[controls:], args[:controls], links)
+
+
+def known(be: Backend, node: Node) -> np.ndarray | None:
+    """The values of a constant that Python can read, and None for any other node."""
+    if not (node.is_constant and be.is_concrete(node.value)):
+        return None
+    is_plain = isinstance(node.value, int | float | np.ndarray | np.generic)
+    return np.asarray(node.value) if is_plain else be.to_numpy(node.value)
+
+
+def broadcasting(sources: Iterable[Node], ndim: int) -> list[Link]:
     """The links of an elementwise operation."""
     return [Axes(source, tuple(range(ndim - len(source.shape), ndim))) for source in sources]
 
@@ -80,28 +128,24 @@ def mixing(source: Node, axes: Iterable[int], ndim: int) -> Axes:
     """The link of an operation along `axes`, which the result keeps (`cumsum`) or drops (`sum`)."""
     rank = len(source.shape)
     mixed = {axis % rank for axis in axes} if rank else set()
-    kept = count()
-    return Axes(
-        source,
-        tuple(None if k in mixed else k if ndim == rank else next(kept) for k in range(rank)),
-    )
+    kept = [axis for axis in range(rank) if axis not in mixed]
+    targets = {axis: axis if ndim == rank else place for place, axis in enumerate(kept)}
+    return Axes(source, tuple(targets.get(axis) for axis in range(rank)))
 
 
-def linear(kind: str | None, args: Sequence[Node], shape: Shape) -> list[tuple[Node, Any]]:
-    """The summands of a "sum", "copy", "add", "sub", "neg", "mul" or "div"; none for others."""
-    weights: Sequence[Any] = ()
-    if kind == "sum":
-        return [(args[0], 1.0)]
-    if kind in ("mul", "div"):
-        if kind == "mul" and args[0].is_constant:
-            args = args[::-1]
-        if args[1].is_constant and args[1].shape == ():
-            weights = [args[1].value if kind == "mul" else args[1].value ** -1.0]
-    elif kind is not None:
-        weights = {"copy": [1], "neg": [-1], "add": [1, 1], "sub": [1, -1]}[kind]
+def links_of(node: Node) -> Sequence[Link]:
+    """The node's links, which for an operation that is not described mix everything."""
+    if node.links is None:
+        return [Axes(arg, (None,) * len(arg.shape)) for arg in node.args]
+    return node.links
+
+
+def linked(node: Node) -> list[Node]:
+    """The nodes on whose elements those of `node` depend directly."""
     return [
-        (arg, weight * (math.prod(shape) / max(arg.size, 1)))
-        for arg, weight in zip(args, weights, strict=False)
+        source
+        for link in links_of(node)
+        for source in (link.sources if isinstance(link, Moved) else [link.source])
     ]
 
 
@@ -109,7 +153,8 @@ def ancestry(
     outputs: Iterable[Node], parents: Callable[[Node], Iterable[Node]] = lambda node: node.args
 ) -> list[Node]:
     """The `outputs` and all that they come from, each after its parents."""
-    found, waiting = set(), list(outputs)
+    found = set()
+    waiting = list(outputs)
     while waiting:
         node = waiting.pop()
         if node not in found:
@@ -118,46 +163,50 @@ def ancestry(
     return sorted(found, key=lambda node: node.serial)
 
 
+def downstream(
+    outputs: Iterable[Node], keys: Collection[Any], parents: Callable[[Node], Iterable[Node]]
+) -> list[Node]:
+    """The part of the `ancestry` that depends on the inputs `keys`."""
+
+    def depending(nodes: Iterable[Node]) -> list[Node]:
+        return [node for node in nodes if node.depends_on(keys)]
+
+    return ancestry(depending(outputs), lambda node: depending(parents(node)))
+
+
+def work(outputs: Iterable[Node]) -> int:
+    """The number of elements computed on the way to `outputs`, as a measure of their cost."""
+    return sum(node.size for node in ancestry(outputs))
+
+
 def fixed_parts(outputs: Iterable[Node], changing: Collection[Any]) -> list[Node]:
     """The costly nodes under `outputs` that need no update when only the inputs `changing` do."""
     waiting = [
         arg
-        for node in ancestry(outputs)
-        if not node.inputs.isdisjoint(changing)
+        for node in downstream(outputs, changing, lambda node: node.args)
         for arg in node.args
-        if arg.inputs.isdisjoint(changing)
+        if not arg.depends_on(changing)
     ]
     found = set()
     while waiting:
         node = waiting.pop()
         if node.run is None or node in found:
             continue
-        sources = [source for arg in node.args for source in arg.args or [arg]]
-        if node.summands and node.size > max(source.size for source in sources):
-            waiting += sources  # A broadcast is cheaper to repeat than to store.
-        elif sum(part.size for part in ancestry([node])) > _CHEAP:
+        if node.op is Op.COPY and node.size > node.operands[0].size:
+            waiting += node.args  # A broadcast is cheaper to repeat than to store.
+        elif node.shape and work([node]) > _CHEAP:
             found.add(node)
     return sorted(found, key=lambda node: node.serial)
 
 
-class Program:
-    """Computes some nodes from the inputs, and runs nothing that they do not need.
-
-    A node's array may itself be among the inputs, under the node's `key`.
-    """
-
-    def __init__(self, outputs: Sequence[Node]) -> None:
-        self._outputs = outputs
-        self.work = max((node.size for node in ancestry(outputs)), default=1)
-        """The size of the largest array on the way, as a measure of the cost."""
-
-    def __call__(self, inputs: Mapping[Any, Array]) -> list[Array]:
-        arrays: dict[Node, Any] = {}
-        for node in ancestry(self._outputs, lambda node: () if node.key in inputs else node.args):
-            if node.key in inputs:
-                arrays[node] = inputs[node.key]
-            elif node.run is not None:
-                arrays[node] = node.run(*(arrays[arg] for arg in node.args))
-            else:
-                arrays[node] = inputs[node.value] if node.inputs else node.value
-        return [arrays[node] for node in self._outputs]
+def evaluate(outputs: Sequence[Node], inputs: Inputs) -> list[Array]:
+    """Compute `outputs`, and nothing that they do not need."""
+    arrays: dict[Node, Any] = {ALL_INPUTS: inputs}
+    for node in ancestry(outputs, lambda node: () if node.key in inputs else node.args):
+        if node.key in inputs:
+            arrays[node] = inputs[node.key]
+        elif node.run is not None:
+            arrays[node] = node.run(*(arrays[arg] for arg in node.args))
+        elif node is not ALL_INPUTS:
+            arrays[node] = inputs[node.value] if node.inputs else node.value
+    return [arrays[node] for node in outputs]

@@ -1,0 +1,100 @@
+"""Starting chains under each of NumPyro's chain methods.
+
+The search for a start and the pilot run are driven by Python, so they need concrete keys. Chains
+whose keys are traced, as under `pmap`, each go on from one of a few runs with fixed keys.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from numpyro.util import is_prng_key
+
+from exactdraw.gibbs.sampler import Sampler
+from exactdraw.gibbs.sweep import Chain
+from exactdraw.model import start
+from exactdraw.model.host import Values
+from exactdraw.model.model import Model
+from exactdraw.model.verification import Probe
+from exactdraw_numpyro.private import is_traced, outside_traces
+
+_SHARED_RUNS = 4
+
+Strategy = Callable[..., Any] | None
+
+
+def chains(sampler: Sampler, key: Array, given: Values, num_warmup: int, strategy: Strategy) -> Chain:
+    """One chain, or a batch of them for a batch of keys and of `given` values."""
+    model = sampler.model
+
+    def on_traced_data(key: Array, given: Values) -> Chain:
+        values = _traced_values(model, key, given, strategy)
+        return sampler.sweep().init(key, values, num_warmup)
+
+    def one(key: Array, given: Values) -> Chain:
+        return sampler.start(key, _with_strategy(model, key, given, strategy), num_warmup)
+
+    if sampler.probe is None:
+        return (on_traced_data if is_prng_key(key) else jax.vmap(on_traced_data))(key, given)
+    is_concrete = not any(map(is_traced, jax.tree.leaves((key, given))))
+    with outside_traces():
+        if is_concrete and is_prng_key(key):
+            return one(key, given)
+        if is_concrete:
+            first = range(min(len(key), _SHARED_RUNS))
+            runs = [one(key[k], {name: x[k] for name, x in given.items()}) for k in first]
+        else:
+            runs = [one(jax.random.key(k), {}) for k in range(_SHARED_RUNS)]
+        stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *runs)
+    if is_concrete and len(runs) == len(key):
+        return stacked
+
+    def pick(key: Array, given: Values) -> Chain:
+        number = jax.random.randint(key, (), 0, len(runs))
+        chain = jax.tree.map(lambda x: x[number], stacked)
+        return chain._replace(values=_if_sound(model, given, chain.values))
+
+    return (pick if is_prng_key(key) else jax.vmap(pick))(key, given)
+
+
+def block(sampler: Sampler, key: Array, hints: Values, num_warmup: int) -> Chain:
+    """The chain of one block of `Gibbs`. The `hints` may be wild draws from the prior."""
+    model = sampler.model
+    fallback = values(model, sampler.probe, key, {}, None)
+
+    def begin(key: Array, hints: Values, fallback: Values) -> Chain:
+        return sampler.sweep().init(key, _if_sound(model, hints, fallback), num_warmup)
+
+    return jax.jit(begin)(key, hints, fallback)
+
+
+def values(model: Model, probe: Probe | None, key: Array, given: Values, strategy: Strategy) -> Values:
+    """Sound values for every site, which keep the `given` ones."""
+    if probe is None or any(map(is_traced, jax.tree.leaves((key, given)))):
+        found = _traced_values(model, key, given, strategy)
+        if probe is None:
+            return found
+        with outside_traces():
+            fallback = start.search(probe, jax.random.key(0), {})[0]
+        return _if_sound(model, found, fallback)
+    with outside_traces():
+        return start.search(probe, key, _with_strategy(model, key, given, strategy))[0]
+
+
+def _traced_values(model: Model, key: Array, given: Values, strategy: Strategy) -> Values:
+    return start.search_traced(model, key, _with_strategy(model, key, given, strategy))
+
+
+def _with_strategy(model: Model, key: Array, given: Values, strategy: Strategy) -> Values:
+    host: Any = model.host
+    return start.check_given(model, (host.initial_values(key, strategy) if strategy else {}) | given)
+
+
+def _if_sound(model: Model, wanted: Values, fallback: Values) -> Values:
+    if not wanted:
+        return fallback
+    values = fallback | start.check_given(model, wanted)
+    is_sound = start.is_sound(model, values)
+    return {name: jnp.where(is_sound, values[name], fallback[name]) for name in fallback}

@@ -1,0 +1,114 @@
+"""The values among which a discrete element is drawn.
+
+A finite support is listed whole. An unbounded or very long one is seen through a window: equally
+spaced values, among which the current one stands at a random place. Each value in the window would
+have led to that window with the same chance, so a Gibbs draw within it is exact and no sum is cut
+short. The spacing follows the spread that warm-up saw.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from exactdraw.backend import Array, Key
+from exactdraw.gibbs.moments import Moments, learning_rate
+from exactdraw.gibbs.update import Clock
+from exactdraw.model.elements import Elements
+from exactdraw.model.families import Family
+from exactdraw.model.host import Values
+from exactdraw.model.model import Model
+from exactdraw.model.sites import Kind
+from exactdraw.tracing import graph
+
+_WINDOW = 16
+# A support is listed whole if it is no longer than this, or if listing it takes little work.
+_ALWAYS_LISTED = 256
+_LITTLE_WORK = 2**26
+# One window in so many is stretched by a heavy-tailed factor, to reach tails and other modes.
+_STRETCH_PERIOD = 32
+
+
+class Window(NamedTuple):
+    """Candidate j of each element is `first + j * stride`."""
+
+    first: Array
+    stride: Array
+
+
+class Candidates:
+    def __init__(self, elements: Elements) -> None:
+        self._elements = elements
+        self._model = model = elements.model
+        ends = {name: _ends(model, name) for name in elements.names}
+        self._low = elements.spread({name: low for name, (low, _) in ends.items()})
+        self._high = elements.spread({name: high for name, (_, high) in ends.items()})
+        windows = {name: _window_size(model, name, *ends[name]) for name in elements.names}
+        self._is_windowed = elements.spread(windows) > 0
+        self.has_windows = bool(self._is_windowed.any())
+        listed = np.where(self._is_windowed, 0, self._high - self._low + 1)
+        self.counts = (listed + elements.spread(windows)).astype(int)
+        """How many candidates each element has."""
+
+    def init(self, values: Values) -> Moments | None:
+        return Moments.around(self._elements.take(values)) if self.has_windows else None
+
+    def window(self, key: Key, values: Values, moments: Moments | None) -> Window:
+        model = self._model
+        xp = model.be.xp
+        if moments is None:
+            return Window(model.array(self._low), model.like + 1)
+        place, jitter, luck = model.be.uniform(key, (3, self._elements.size), model.like)
+        # Strides that differ by one have no common factor, so every value can be reached.
+        stride = xp.sqrt(moments.variance) * (1 + 2 * jitter) / 4
+        stride = xp.ceil(xp.clip(stride / xp.clip(_STRETCH_PERIOD * luck, max=1.0) ** 2, max=2.0**20))
+        first = self._elements.take(values) - stride * xp.floor(place * model.array(self.counts))
+        is_windowed = model.array(self._is_windowed) > 0
+        listed = model.array(np.where(self._is_windowed, 0, self._low))
+        return Window(xp.where(is_windowed, first, listed), xp.where(is_windowed, stride, 1.0))
+
+    def at(self, window: Window, digits: Array) -> tuple[Array, Array]:
+        """The candidates with these numbers, and a log weight of -inf for those that are none.
+
+        Those are moved into the support, as the model may use them as indices.
+        """
+        model = self._model
+        xp = model.be.xp
+        value = window.first + window.stride * digits
+        inside = xp.minimum(xp.maximum(value, model.array(self._low)), model.array(self._high))
+        is_real = (inside == value) & (digits < model.array(self.counts))
+        return inside, xp.where(is_real, model.like, -math.inf)
+
+    def learn(self, values: Values, moments: Moments | None, clock: Clock) -> Moments | None:
+        if moments is None:
+            return None
+        model = self._model
+        now = self._elements.take(values)
+        return clock.learn(model, lambda: moments.add(model, now, learning_rate(model, clock), 0.1), moments)
+
+
+def _ends(model: Model, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest value of each element, whatever the other sites are."""
+    site = model.sites[name]
+    if site.kind is Kind.ONE_HOT:
+        return np.array(0.0), np.array(site.unit - 1.0)
+    factor = model.factors[name]
+    ends = [model.known(end) if end else None for end in (factor.low, factor.high)]
+    low, high = (
+        np.asarray(bound if known is None else known, float)
+        for known, bound in zip(ends, model.intervals[name], strict=True)
+    )
+    return np.ceil(low), np.floor(high)
+
+
+def _window_size(model: Model, name: str, low: np.ndarray, high: np.ndarray) -> int:
+    """0 for a support that is listed whole."""
+    count = np.max(high - low) + 1
+    family = model.factors[name].family
+    if not np.isfinite(count):
+        return _WINDOW
+    if family is Family.BINOMIAL:
+        return 0 if count <= 2 * _WINDOW else _WINDOW
+    is_unordered = family is Family.CATEGORICAL or model.sites[name].kind is Kind.ONE_HOT
+    work = count * graph.work(term.node for term in model.terms_on([name]))
+    return 0 if is_unordered or count <= _ALWAYS_LISTED or work <= _LITTLE_WORK else _WINDOW

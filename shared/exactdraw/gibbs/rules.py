@@ -1,0 +1,211 @@
+"""Which update moves which site: an ordered list of rules for each kernel.
+
+A rule looks at the sites that no earlier rule has taken, and returns the updates that it makes of
+some of them.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from exactdraw.gibbs import collapsing
+from exactdraw.gibbs.integrals import conjugate, discrete, normal
+from exactdraw.gibbs.integrals.integral import Collapse
+from exactdraw.gibbs.standardisation import find_effects
+from exactdraw.gibbs.target import Target
+from exactdraw.gibbs.update import Update
+from exactdraw.gibbs.updates import subset
+from exactdraw.gibbs.updates.ars import Ars
+from exactdraw.gibbs.updates.block import Block
+from exactdraw.gibbs.updates.collapsed import Collapsed
+from exactdraw.gibbs.updates.enumeration import Enumeration
+from exactdraw.gibbs.updates.slicing import AngleSlices, Slices
+from exactdraw.model.conditionals import Conditionals
+from exactdraw.model.elements import Elements
+from exactdraw.model.model import Model, Role
+from exactdraw.model.sites import BINARY, CONTINUOUS, SCALAR, Kind
+
+# Up to this many values, slice steps cost less than the set-up of NUTS.
+_FEW = 4
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a plan may use. The sampler starts from the boldest, and gives way as the pilot run finds."""
+
+    pilot: bool = True
+    """Whether there will be a pilot run, which needs the whole model and concrete data."""
+    integrate: bool = True
+    alternate: bool = True
+    """Whether crossed factors may take turns at being integrated out."""
+    coordinatewise: bool = False
+    """Whether the sites of a block also move one coordinate at a time."""
+    nuts: bool = False
+    """Whether they also move by NUTS."""
+    adapts: bool = True
+    """Whether updates may count on learning during the host's warm-up."""
+    components: int = 1
+    """How many modes the independent proposals may cover."""
+
+
+@dataclass
+class Planning:
+    """A model, and the analyses of it that its plans share."""
+
+    model: Model
+    nuts: Callable[[Model, Sequence[str], str], Update]
+    """Makes the host's NUTS an update of some sites, for a reason."""
+    settings: Settings = Settings()
+    targets: dict[Any, list[Target]] = field(default_factory=dict)
+
+    def of_kind(self, names: Sequence[str], kinds: Collection[Kind]) -> list[str]:
+        return [name for name in names if self.model.sites[name].kind in kinds]
+
+    def discrete(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if self.model.sites[name].kind not in CONTINUOUS]
+
+
+Rule = Callable[[Planning, Sequence[str]], Sequence[Update]]
+
+
+def angles(planning: Planning, names: Sequence[str]) -> list[Update]:
+    return [AngleSlices(planning.model, [name]) for name in planning.of_kind(names, [Kind.ANGLE])]
+
+
+def labels_with_conjugate_parents(planning: Planning, names: Sequence[str]) -> list[Update]:
+    """Plain Gibbs draws, which beat a sum that would leave many parameters behind."""
+    model = planning.model
+    labels = planning.discrete(names)
+    if not (labels and planning.settings.pilot and planning.settings.integrate):
+        return []
+    integrals: list[Any] = [discrete.match(model, group) for group in collapsing.linked_groups(model, labels)]
+    parents = planning.of_kind(names, CONTINUOUS)
+    # A hierarchy among the parents would mix slowly under plain draws.
+    if not all(integrals) or any(model.parents(name) for name in parents):
+        return []
+    if any(_is_count(model, name) for name in labels):
+        return []
+    integrals += [conjugate.match(model, name) or normal.match_given_labels(model, name) for name in parents]
+    return [Collapsed(Collapse(model, [each])) for each in integrals] if all(integrals) else []
+
+
+def collapsed_block(planning: Planning, names: Sequence[str]) -> list[Update]:
+    """Integrate out what can be, and move the other continuous sites together."""
+    settings = planning.settings
+    if not settings.pilot or not planning.of_kind(names, CONTINUOUS):
+        return []
+    key = (tuple(names), settings.integrate, settings.alternate)
+    if key not in planning.targets:
+        planning.targets[key] = _targets(planning, names)
+    updates: list[Update] = []
+    for target in planning.targets[key]:
+        collapse = target.collapse
+        updates.append(Block(target, settings.components) if target.size else Collapsed(collapse))
+        if settings.coordinatewise:
+            # Summed labels stay summed, so that an effect can cross between their modes.
+            sums = Collapse(planning.model, collapse.integrals if any(each.has_labels for each in collapse.integrals) else ())
+            for group in _alike(planning.model, target.names):
+                inner = Ars(sums.reduced, group, "as trajectories alone mixed poorly; ")
+                updates.append(Collapsed(sums, inner) if sums.integrals else inner)
+        if settings.nuts and target.size:
+            updates.append(planning.nuts(planning.model, target.names, "as nothing else mixed well"))
+    return updates
+
+
+def factorising_subsets(planning: Planning, names: Sequence[str]) -> list[Update]:
+    found = (subset.match(planning.model, name) for name in planning.of_kind(names, BINARY))
+    return [update for update in found if update]
+
+
+def independent_or_chained_labels(planning: Planning, names: Sequence[str]) -> list[Update]:
+    model = planning.model
+    updates: list[Update] = []
+    for group in collapsing.linked_groups(model, planning.discrete(names)):
+        joint = discrete.match(model, group)
+        integrals = [joint] if joint else [discrete.match(model, alike) for alike in _alike(model, group)]
+        updates += [Collapsed(Collapse(model, [each]), checked=False) for each in integrals if each]
+    return updates
+
+
+def coupled_labels(planning: Planning, names: Sequence[str]) -> list[Update]:
+    return [Enumeration(planning.model, group) for group in _alike(planning.model, planning.discrete(names))]
+
+
+def plates_and_walls(planning: Planning, names: Sequence[str]) -> list[Update]:
+    """ARS for independent elements, and for those that NUTS would stop dead on."""
+    model = planning.model
+    walled = {key for term in model.terms if term.role is Role.WALL for key in term.node.inputs}
+    updates: list[Update] = []
+    for group in _alike(model, planning.of_kind(names, SCALAR)):
+        conditionals = Conditionals(Elements(model, group))
+        is_plate = conditionals.elements.size > _FEW and (conditionals.turns == 1 or conditionals.by_lookup)
+        if is_plate or walled.intersection(group) or model.has_hard_constraint(group):
+            updates.append(Ars(model, group))
+    return updates
+
+
+def the_rest(planning: Planning, names: Sequence[str]) -> list[Update]:
+    model = planning.model
+    if not names:
+        return []
+    if not planning.settings.adapts:
+        return [Ars(model, group) for group in _alike(model, names)]
+    if collapsing.size_of(model, names) > _FEW:
+        return [planning.nuts(model, names, "gradients move the remaining continuous sites best as one block")]
+    return [Slices(model, group, "too few values to repay NUTS") for group in _alike(model, names)]
+
+
+def every_element(planning: Planning, names: Sequence[str]) -> list[Update]:
+    """ARS on all elements, and interweaving if there are effects and their parameters among them."""
+    model = planning.model
+    updates: list[Update] = [Ars(model, group) for group in _alike(model, names)]
+    if planning.settings.pilot and names:
+        if tuple(names) not in planning.targets:
+            planning.targets[tuple(names)] = [Target(Collapse(model), names, find_effects(model, names))]
+        (target,) = planning.targets[tuple(names)]
+        if target.effects and target.plain.size:
+            updates.insert(0, Block(target))
+    return updates
+
+
+AUTO: Sequence[Rule] = (
+    angles,
+    labels_with_conjugate_parents,
+    collapsed_block,
+    factorising_subsets,
+    independent_or_chained_labels,
+    coupled_labels,
+    plates_and_walls,
+    the_rest,
+)
+ARS: Sequence[Rule] = (angles, every_element)
+SUBSET: Sequence[Rule] = (factorising_subsets, independent_or_chained_labels, coupled_labels)
+
+
+def _targets(planning: Planning, names: Sequence[str]) -> list[Target]:
+    model = planning.model
+    collapse = collapsing.most_that_can_go(model, names) if planning.settings.integrate else Collapse(model)
+    left = [name for name in planning.of_kind(names, CONTINUOUS) if name not in collapse.names]
+    return [Target(collapse, left, find_effects(model, left))]
+
+
+def _is_count(model: Model, name: str) -> bool:
+    """Whether a site is unbounded. Such counts are tied too closely to their rates for plain draws."""
+    return model.intervals[name].high == float("inf")
+
+
+def _alike(model: Model, names: Sequence[str]) -> list[list[str]]:
+    """Groups that one update can move as a vector: all scalars, and the sites of one Python loop."""
+    groups = defaultdict(list)
+    linked = {parent for name in names for parent in model.support_parents(name)}
+    for name in names:
+        site = model.sites[name]
+        if model.opaque or (name in linked or model.support_parents(name)):
+            key: Any = name
+        elif site.size == 1:
+            key = site.kind
+        else:
+            key = (site.kind, site.shape, model.factors[name].family)
+        groups[key].append(name)
+    return list(groups.values())

@@ -1,0 +1,206 @@
+"""Random effects under any likelihood, in coordinates in which they are nearly standard normal.
+
+Given its effects, the location and scale of a hierarchy can barely move. With the standardised
+effects held fixed they can (Yu and Meng 2011). Here the effects are standardised by a normal
+approximation to their whole conditional: the prior, times a quadratic surrogate of the likelihood
+that the pilot run fits (Kleppe 2019). That suits weak data and strong data alike, for scalars,
+vectors and chains. Any approximation gives a valid sampler, as it is only a change of variables.
+"""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from exactdraw.backend import Array
+from exactdraw.gibbs.gaussian import Cells, Cholesky, Precision
+from exactdraw.gibbs.integrals import normal
+from exactdraw.model import summing
+from exactdraw.model.coordinates import Constrained, Coordinates
+from exactdraw.model.families import Family
+from exactdraw.model.host import Values
+from exactdraw.model.model import Model, Role, Term
+from exactdraw.model.sites import Kind
+from exactdraw.model.structure import Layout
+from exactdraw.tracing.linearity import degree
+
+_WIDEST = 4
+# Their curvature says little about their width, so a normal with the same parameters stands in.
+_BY_LOCATION_AND_SCALE = (Family.STUDENT_T, Family.CAUCHY, Family.LAPLACE, Family.GUMBEL, Family.LOGISTIC)
+
+
+class Surrogate(NamedTuple):
+    """A quadratic in the unconstrained effects that stands for their log likelihood."""
+
+    centre: Array
+    slope: Array
+    precision: Array
+    """One block for each cell of the layout."""
+    reference: Array
+    """The values of the leading coordinates of the block at which the slope holds."""
+    cross: Array
+    """How the slope changes with each of those coordinates."""
+
+
+class Effects:
+    """Some sites that are standardised together.
+
+    Args:
+        coordinates: the sites.
+        layout: cells in which the precision of their prior is block tridiagonal.
+        prior_terms: the terms that count as that prior.
+    """
+
+    def __init__(self, coordinates: Coordinates, layout: Layout, prior_terms: list[Term]) -> None:
+        self.coordinates = coordinates
+        self.model = model = coordinates.model
+        self.names = coordinates.names
+        self.size = coordinates.size
+        self.cells = Cells(model, layout)
+        self.prior_terms = prior_terms
+        self._stand_ins = [name for name in self.names if _has_stand_in(model, name)]
+        self._exact_terms = [term for term in prior_terms if term.site not in self._stand_ins]
+        self._is_quadratic = all(model.sites[name].kind is Kind.REAL for name in self.names)
+        self._is_quadratic &= _is_quadratic(model, self._exact_terms, self.names)
+
+    def standardise(self, values: Values, surrogate: Surrogate, leading: Array, free: Array) -> Array:
+        """The standardised effects, from the unconstrained ones."""
+        cholesky, pull = self._approximation(values, surrogate, leading)
+        return self.cells.flatten(cholesky.whiten(self.cells.arrange(free - surrogate.centre)) - pull)
+
+    def restore(
+        self, values: Values, surrogate: Surrogate, leading: Array, standard: Array
+    ) -> tuple[Array, Array]:
+        """The unconstrained effects, and the log Jacobian of that map."""
+        model = self.model
+        xp = model.be.xp
+        cholesky, pull = self._approximation(values, surrogate, leading)
+        white = self.cells.arrange(standard)
+        shift = self.cells.flatten(cholesky.colour(pull + white))
+        free = surrogate.centre + shift
+        log_jacobian = xp.sum(cholesky.log_scale)
+        if model.eps < 1e-10:
+            return free, log_jacobian
+        # Under a tiny scale the effects round to their mean, where the density would be too high.
+        # So the normal part of the density is taken at the point meant, and the rest at the point got.
+        rounding = model.be.stop_gradient(self.cells.arrange(free - surrogate.centre - shift))
+        error = cholesky.whiten(rounding)
+        return free, log_jacobian + xp.sum(error * (white + error / 2))
+
+    def log_prior(self, values: Values, free: Array) -> Array:
+        """The terms of the prior on the unconstrained scale."""
+        values, log_jacobian = self.coordinates.unflatten(values, free)
+        total = summing.total(self.model, values, self.prior_terms)
+        return total + self.model.be.xp.sum(log_jacobian)
+
+    def _approximation(
+        self, values: Values, surrogate: Surrogate, leading: Array
+    ) -> tuple[Cholesky, Array]:
+        """The factor of the precision, and the whitened step from the centre to the mode."""
+        xp = self.model.be.xp
+        gradient, precision = self.cells.expand(partial(self._normal_prior, values), surrogate.centre)
+        if not self._is_quadratic:
+            precision = Precision(xp.abs(precision.diagonal), None)
+        slope = surrogate.slope + (leading - surrogate.reference) @ surrogate.cross
+        cholesky = self.cells.factorise(precision.plus(Precision(surrogate.precision, None)))
+        return cholesky, cholesky.solve_lower(gradient + self.cells.arrange(slope))
+
+    def _normal_prior(self, values: Values, free: Array) -> Array:
+        model = self.model
+        xp = model.be.xp
+        constrained: Constrained = self.coordinates.unflatten(values, free)
+        total = summing.total(model, constrained.values, self._exact_terms)
+        for name in self._stand_ins:
+            factor = model.factors[name]
+            loc, scale = (model.get(constrained.values, factor.parameters[p]) for p in ("loc", "scale"))
+            squares = ((constrained.values[name] - loc) / scale) ** 2
+            total = total - xp.sum(model.get(constrained.values, factor.weight) * squares) / 2
+        return total + xp.sum(constrained.log_jacobian) + 0 * xp.sum(free)
+
+
+def find_effects(model: Model, names: Sequence[str]) -> list[Effects]:
+    """The sites of a block that gain by being standardised, in groups, parents first."""
+    if model.opaque:
+        return []
+    supports = {parent for name in names for parent in model.support_parents(name)}
+    left = [
+        name
+        for name in names
+        if model.sites[name].kind in (Kind.REAL, Kind.BOUNDED)
+        and name not in supports
+        and _is_hierarchical(model, name, names)
+    ]
+    groups: list[list[str]] = []
+    while left:
+        chosen, _ = normal.grow(model, left, partial(_layout, model, later=()))
+        if not chosen:
+            break
+        if sum(len(model.active(name)) for name in chosen) > 1:
+            groups.append(chosen)
+        left = [name for name in left if name not in chosen]
+
+    order = list(model.sites)
+    members = {name for group in groups for name in group}
+    is_nested = any(model.parents(name) & (members - set(group)) for group in groups for name in group)
+    if is_nested:
+        groups.sort(key=lambda group: min(map(order.index, group)))
+    else:
+        groups.reverse()
+    found = []
+    for k, group in enumerate(groups):
+        later = [name for other in groups[k + 1 :] for name in other]
+        if layout := _layout(model, group, later):
+            found.append(Effects(Coordinates(model, group), layout, _prior_terms(model, group, later)))
+    return found
+
+
+def _is_hierarchical(model: Model, name: str, block: Collection[str]) -> bool:
+    """Whether a site's prior has unknown parameters, or ties its elements together."""
+    terms = _prior_terms(model, [name], [other for other in block if name in model.parents(other)])
+    has_parents = any(term.node.inputs & set(block) - {name} for term in terms)
+    return has_parents or any(model.dependence(name)[term].cause for term in terms)
+
+
+def _prior_terms(model: Model, group: Collection[str], later: Collection[str]) -> list[Term]:
+    """The group's own statements, and any `factor` that is quadratic in it, as an ICAR prior is."""
+    found = []
+    for term in model.terms_on(group):
+        factor = model.factors[term.site]
+        is_free_standing = factor.observed and factor.value.size == 0
+        is_prior = term.site in group or (is_free_standing and _is_quadratic(model, [term], group))
+        if is_prior and term.role is Role.DENSITY and not term.node.depends_on(later):
+            found.append(term)
+    return found
+
+
+def _layout(model: Model, group: Sequence[str], later: Collection[str]) -> Layout | None:
+    """Cells that hold the prior and, where they stay narrow, the likelihood too."""
+    coordinates = Coordinates(model, group)
+    terms = _prior_terms(model, group, later)
+    of_prior = normal.narrowest(coordinates, [coordinates.incidence[t] for t in terms], _WIDEST)
+    if of_prior is None:
+        return None
+    exact = [term for term in terms if not (term.site in group and _has_stand_in(model, term.site))]
+    is_real = all(model.sites[name].kind is Kind.REAL for name in group)
+    if not (is_real and _is_quadratic(model, exact, group) and _stand_ins_are_quadratic(model, group)):
+        return of_prior if of_prior.steps == of_prior.width == 1 and len(group) == 1 else None
+    of_all = normal.narrowest(coordinates, coordinates.incidence.values(), _WIDEST)
+    return of_all if of_all or len(group) > 1 else of_prior
+
+
+def _has_stand_in(model: Model, name: str) -> bool:
+    return model.factors[name].family in _BY_LOCATION_AND_SCALE
+
+
+def _stand_ins_are_quadratic(model: Model, group: Collection[str]) -> bool:
+    for name in filter(partial(_has_stand_in, model), group):
+        parameters = model.factors[name].parameters
+        loc, scale = degree(model.be, [parameters["loc"], parameters["scale"]], group)
+        if loc > 1 or scale > 0:
+            return False
+    return True
+
+
+def _is_quadratic(model: Model, terms: Sequence[Term], group: Collection[str]) -> bool:
+    return bool(np.all(np.array(degree(model.be, [term.node for term in terms], group)) <= 2))

@@ -1,0 +1,286 @@
+"""One chain's tuning of a `Block` during the pilot run."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from exactdraw.backend import Key
+from exactdraw.gibbs.tuning import metric, modes, proposal, surrogate
+from exactdraw.gibbs.tuning.evaluator import Evaluator
+from exactdraw.gibbs.tuning.numpy_backend import NUMPY
+from exactdraw.gibbs.updates import independent, trajectory
+from exactdraw.gibbs.updates.block import Block, Tuning
+from exactdraw.model.host import Values
+from exactdraw.trees import tree_map
+
+MOST_MODES = 8
+_RIVAL_STARTS = 6
+_ACCEPTANCE = 0.8
+_CAUTIOUS_ACCEPTANCE = 0.93
+_EARLY_STEPS = 16
+_MOST_STEPS = 256
+# A sweep repeats its moves until the correlation between draws is about this.
+_CORRELATION = 0.4
+_MOST_TRAJECTORIES = 4
+_MOST_BATCHES = 16
+# A gradient costs about this many evaluations.
+_GRADIENT_COST = 3
+# Beside independent proposals that are accepted everywhere, trajectories run in one sweep of this many.
+_TRAJECTORY_PERIOD = 16
+
+
+class Draw(NamedTuple):
+    outcome: trajectory.Outcome
+    free: list[np.ndarray]
+    discrepancy: float
+
+
+class Tuner:
+    """Args:
+    block: the update to tune.
+    evaluator: its compiled density.
+    rng: the source of all randomness outside the compiled functions.
+    is_alone: whether the block and its integrals cover every site, so that its density is fixed.
+    """
+
+    def __init__(self, block: Block, evaluator: Evaluator, rng: np.random.Generator, is_alone: bool) -> None:
+        self._block = block
+        self._target = block.target
+        self._evaluator = evaluator
+        self._rng = rng
+        self._is_alone = is_alone
+        self._colours = [surrogate.colours_of(block.model, group) for group in self._target.effects]
+        self.modes: list[modes.Mode] = []
+        self.window: list[Draw] = []
+        self.correlation = 1.0
+        """Between successive sweeps, for the slowest coordinate, in the last window."""
+        self._step_size = 0.5
+        self._length = math.pi / 2
+        self._most_steps = _EARLY_STEPS
+        self._wanted_acceptance = _ACCEPTANCE
+        self._trajectories = 1
+        self._adaptations = 0
+
+    def begin(self, key: Key, starts: Sequence[Values]) -> tuple[Key, Values]:
+        """Climb from the first of `starts`, or from several if they may lead to different modes."""
+        target = self._target
+        self._integrals = self._evaluator.init(starts[0])
+        self._set_surrogates([surrogate.uninformed(g, np.ones(g.size), np.zeros(len(target.leading(k)))) for k, g in enumerate(target.effects)])
+        has_labels = any(each.has_labels for each in target.collapse.integrals)
+        rivals = []
+        for values in starts[: _RIVAL_STARTS if has_labels and not self._seeks_modes else 1]:
+            key, values, height = self._climb(key, values)
+            rivals.append((height, values, self._surrogates))
+        _, values, surrogates = max(rivals, key=lambda rival: rival[0])
+        self._set_surrogates(surrogates)
+        key, position = self._enter(key, values)
+        if self._seeks_modes:
+            self.modes = modes.search(self._density, self._positions(key, position, starts), MOST_MODES)
+        if self.modes:
+            mode = self.modes[self._rng.choice(len(self.modes), p=softmax([m.log_mass for m in self.modes]))]
+        else:
+            mode = modes.shape(self._density, position, target.dense, polish=not target.effects)
+        self._metric = metric.from_widths(mode.widths, mode.mixing, metric.basis_of(target))
+        key, values, _ = self._leave(key, mode.centre, 0)
+        return key, values
+
+    def step(self, key: Key, values: Values, sweep: int) -> tuple[Key, Values]:
+        """One sweep's trajectories, which adapt the step size."""
+        key, position = self._enter(key, values)
+        for _ in range(self._trajectories):
+            outcome = trajectory.step(NUMPY, self._rng, self._density, self._settings, position)
+            position = outcome.position
+            self._adapt(outcome)
+        key, values, (discrepancy, free) = self._leave(key, position, sweep)
+        self.window.append(Draw(outcome, free, discrepancy))
+        return key, values
+
+    def refit(self, with_surrogates: bool) -> None:
+        """Learn from the window of draws, and start a new one."""
+        positions = self._stack("position")
+        self._metric = metric.refit(self._metric, positions, self._stack("gradient"))
+        if with_surrogates and self._target.effects:
+            self._refit_surrogates(positions)
+        self._adaptations = min(self._adaptations, len(self.window) // 4)
+        self.window = []
+
+    def settle(self) -> bool:
+        """Whether the last window mixed well. If not, lengthen or repeat the trajectories."""
+        positions = self._stack("position")
+        was_held_back = self._most_steps * self._step_size < self._length
+        self._most_steps = _MOST_STEPS
+        centres = self._slowest(positions)
+        self.correlation = max(centres, self._slowest(np.abs(positions - np.median(positions, axis=0))))
+        if self._stack("diverging").any() and self._wanted_acceptance < _CAUTIOUS_ACCEPTANCE:
+            self._wanted_acceptance = _CAUTIOUS_ACCEPTANCE
+            return False
+        if self.correlation < _CORRELATION + 0.15 or self.wall_share > 0.5:
+            return True
+        if was_held_back:
+            return False
+        if centres > _CORRELATION + 0.25 and self._length < 2 * math.pi:
+            self._length *= 1.6
+        else:
+            self._trajectories = min(2 * self._trajectories, _MOST_TRAJECTORIES)
+        return False
+
+    @property
+    def wall_share(self) -> float:
+        return float(self._stack("hit_wall").mean())
+
+    @property
+    def discrepancies(self) -> list[float]:
+        return [draw.discrepancy for draw in self.window]
+
+    def finish(self, components: int) -> Tuning:
+        """The frozen tuning, with a proposal of this many components."""
+        fitted = None
+        batches = 0
+        trajectories = self._trajectories
+        period = 1
+        if self._block.proposes:
+            fitted, batches, carries_the_chain = self._fit_proposal(components)
+            if carries_the_chain:
+                trajectories, period = 1, _TRAJECTORY_PERIOD
+                self.correlation = min(self.correlation, _CORRELATION)
+        counts = (batches, self._settings, trajectories, period)
+        return Tuning(self._integrals, self._host_surrogates, *self._to_host((fitted, *counts)))
+
+    # The block's density
+
+    @property
+    def _seeks_modes(self) -> bool:
+        return self._is_alone and self._block.proposes and not self._target.effects
+
+    @property
+    def _settings(self) -> Any:
+        return trajectory.Settings(self._metric, self._step_size, self._length, self._most_steps)
+
+    def _enter(self, key: Key, values: Values) -> tuple[Key, np.ndarray]:
+        key, self._context, position = self._evaluator.enter(key, values, self._integrals, self._host_surrogates)
+        return key, position
+
+    def _leave(self, key: Key, position: np.ndarray, sweep: int) -> tuple[Key, Values, Any]:
+        key, values, self._integrals, *seen = self._evaluator.leave(
+            key, self._context, self._integrals, self._host_surrogates, position, sweep
+        )
+        return key, values, seen
+
+    def _density(self, position: np.ndarray) -> tuple[float, np.ndarray]:
+        return self._evaluator.value_and_grad(self._context, self._host_surrogates, position)
+
+    def _set_surrogates(self, surrogates: Sequence[Any]) -> None:
+        self._surrogates = tuple(surrogates)
+        self._host_surrogates = self._to_host(self._surrogates)
+
+    def _to_host(self, tree: Any) -> Any:
+        model = self._block.model
+        return tree_map(lambda x: model.host.argument(np.asarray(x, float), model.like), tree)
+
+    # Learning
+
+    def _climb(self, key: Key, values: Values) -> tuple[Key, Values, float]:
+        """Climb in rounds, as the integrals are accurate only near the values that they last saw."""
+        target = self._target
+        if target.effects:
+            key, position = self._enter(key, values)
+            key, _, (_, free) = self._leave(key, position, 0)
+            leading = [position[target.leading(k)] for k in range(len(free))]
+            self._set_surrogates(list(map(surrogate.uninformed, target.effects, free, leading)))
+        for _ in range(6):
+            key, position = self._enter(key, values)
+            before = self._density(position)[0]
+            position, height = modes.climb(self._density, position)
+            key, values, _ = self._leave(key, position, 0)
+            if not height > before + 10 + target.size:
+                break
+        return key, values, height
+
+    def _positions(self, key: Key, first: np.ndarray, starts: Sequence[Values]) -> Iterator[np.ndarray]:
+        yield first
+        for k in self._rng.permutation(len(starts)):
+            yield self._evaluator.enter(key, starts[k], self._integrals, self._host_surrogates)[2]
+
+    def _adapt(self, outcome: trajectory.Outcome) -> None:
+        self._adaptations += 1
+        if outcome.hit_wall:
+            return
+        change = (float(outcome.acceptance) - self._wanted_acceptance) * 1.5 / math.sqrt(self._adaptations)
+        self._step_size = min(self._step_size * math.exp(change), 1.25 * self._length)
+
+    def _stack(self, field: str) -> np.ndarray:
+        return np.array([getattr(draw.outcome, field) for draw in self.window])
+
+    def _slowest(self, series: np.ndarray) -> float:
+        """The largest lag-one correlation: of each dense coordinate, and of each other site's mean."""
+        series = series - series.mean(axis=0)
+        power = (series**2).sum(axis=0)
+        each = np.where(power > 0, (series[1:] * series[:-1]).sum(axis=0) / power, 1.0)
+        noise = 1 / math.sqrt(len(series))
+        found = []
+        for span in self._target.site_spans.values():
+            # The largest of many estimates is too high by about this much.
+            allowance = noise * math.sqrt(2 * math.log(len(span))) * (1 - each[span].max() ** 2)
+            found.append(max(each[span].max() - allowance, each[span].mean()))
+        return max(found)
+
+    def _refit_surrogates(self, positions: np.ndarray) -> None:
+        target = self._target
+        reference = positions.mean(axis=0)
+        reference[target.plain.size :] = 0
+        widths = np.minimum(self._metric.scale, 1 / self._stack("gradient").std(axis=0))
+        widths[target.plain.size :] = 1
+        surrogates = list(self._surrogates)
+        for k, group in enumerate(target.effects):
+            draws = np.array([draw.free[k] for draw in self.window])
+            places = target.leading(k)
+
+            def slope_at(free: np.ndarray, leading: np.ndarray, k: int = k, places: np.ndarray = places) -> np.ndarray:
+                position = reference.copy()
+                position[places] = leading
+                return self._evaluator.likelihood_slope(k, self._context, self._host_surrogates, position, free)
+
+            centre = draws.mean(axis=0)
+            spread = np.maximum(draws.std(axis=0), 100 * self._block.model.eps * np.abs(centre) + 1e-30)
+            fitted = surrogate.fit(self._rng, group, self._colours[k], slope_at, (centre, reference[places]), (spread, widths[places]))
+            surrogates[k] = fitted or surrogates[k]
+            self._set_surrogates(surrogates)
+
+        # The effects are now in new coordinates, in which they should be standard.
+        scale, mixing, basis = self._metric
+        kept = np.count_nonzero(target.dense < target.plain.size)
+        scale = np.concatenate([scale[: target.plain.size], np.ones(target.size - target.plain.size)])
+        plain = metric.root((mixing @ mixing)[:kept, :kept])
+        self._metric = metric.from_widths(scale, plain, basis)
+
+    def _fit_proposal(self, components: int) -> tuple[Any, int, bool]:
+        """The proposal, the batches that a sweep should make, and whether they suffice alone."""
+        block = self._block
+        draws = self._stack("position")
+        root = self._metric.scale[:, None] * self._metric.mixing
+        log_density = lambda point: self._density(point)[0]  # noqa: E731
+        fitted = proposal.first_guess(draws, root @ root.T, self.modes[:components])
+        if self._is_alone:
+            fitted = proposal.refine(self._rng, log_density, fitted)
+
+        # The chance of a move from each of the draws, with the tries taken from one pool.
+        pool = fitted.draw(NUMPY, self._rng, 200)
+        weights = [np.array([log_density(x) for x in points]) - fitted.log_prob(NUMPY, points) for points in (pool, draws)]
+        top = max(np.median(weights[1]), -1e300)
+        tried, held = (np.exp(np.minimum(x - top, 300)) for x in weights)
+        batch = self._rng.choice(tried, (len(held), 20, block.tries))
+        total = batch.sum(axis=-1, keepdims=True) + 1e-300
+        chances = (batch / total * np.minimum(total / (total - batch + held[:, None, None] + 1e-300), 1)).sum(axis=-1).mean(axis=-1)
+        batches = math.ceil(math.log(_CORRELATION) / math.log1p(-np.clip(np.quantile(chances, 0.1), 1e-6, 0.99)))
+        steps = self._trajectories * (self._stack("steps").mean() + 1)
+        overhead = block.model.host.call_cost / self._target.work
+        is_cheaper = batches * (block.tries + 1 + overhead) < _GRADIENT_COST * steps * (1 + overhead)
+        is_needed = self.correlation > _CORRELATION + 0.15
+        carries_the_chain = self._is_alone and batches <= _MOST_BATCHES and (is_cheaper or is_needed)
+        if not carries_the_chain:
+            batches = min(batches, _MOST_BATCHES) if len(self.modes) > 1 else 0
+        return proposal.padded(fitted, components), batches, carries_the_chain

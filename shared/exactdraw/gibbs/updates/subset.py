@@ -1,0 +1,56 @@
+"""The exact draw of coins with bounds on their count, where the likelihood is a product over them."""
+
+from exactdraw import counts
+from exactdraw.backend import Key
+from exactdraw.gibbs.update import Clock, Step, Update
+from exactdraw.model import summing
+from exactdraw.model.conditionals import Conditionals
+from exactdraw.model.elements import Elements
+from exactdraw.model.host import Values
+from exactdraw.model.model import Model
+from exactdraw.model.sites import Kind
+
+
+class SubsetDraw(Update):
+    """The likelihood only shifts each coin's log odds, so the conditional is of the prior's kind."""
+
+    label = "SubsetGibbs"
+
+    def __init__(self, model: Model, name: str, likelihood: Conditionals) -> None:
+        reason = "the likelihood factorises over the coins, so they are drawn exactly and at once"
+        super().__init__(model, [name], reason)
+        self._likelihood = likelihood
+
+    def step(self, key: Key, values: Values, tuning: tuple[()], clock: Clock) -> Step:
+        model, be, xp = self.model, self.be, self.xp
+        (name,) = self.sites
+        site = model.sites[name]
+        factor = model.factors[name]
+        elements = self._likelihood.elements
+        context = self._likelihood.prepare(values)
+        off, on = (
+            summing.valid(model, self._likelihood.log_densities(elements.put(context, state)))
+            for state in (model.zeros(elements.size), model.zeros(elements.size) + 1)
+        )
+        weight = model.get(values, factor.weight)
+        logits = weight * xp.where(weight == 0, 0.0, model.get(values, factor.parameters["logits"]))
+        logits = xp.where(xp.isinf(logits), logits, logits + elements.part(on - off, name))
+        if site.kind is Kind.COINS:
+            drawn = be.uniform(key, site.shape, logits) < be.sigmoid(logits)
+        else:
+            bounds = [model.index(model.get(values, factor.parameters[b])) for b in ("at_least", "at_most")]
+            groups = {} if site.groups is None else {"groups": site.groups}
+            drawn = counts.draw(be, key, logits, *bounds, **groups)
+        return Step(elements.with_site(values, name, drawn), (), {})
+
+
+def match(model: Model, name: str) -> SubsetDraw | None:
+    """The exact draw of a site of coins, if each row of its likelihood rests on one of them."""
+    parameters = model.factors[name].parameters
+    if "logits" not in parameters or any(node.depends_on([name]) for node in parameters.values()):
+        return None
+    if model.opaque:
+        return None
+    elements = Elements(model, [name])
+    likelihood = Conditionals(elements, [term for term in elements.terms if term.site != name])
+    return SubsetDraw(model, name, likelihood) if likelihood.turns == 1 else None

@@ -1,0 +1,1 @@
+"""A user's model as sites, factors and terms of a log density, and its structure."""

@@ -1,0 +1,127 @@
+"""The active coordinates of some sites as one flat vector, and the terms that rest on them."""
+
+from collections.abc import Collection
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, hstack
+
+from exactdraw.backend import Array
+from exactdraw.model.host import Values
+from exactdraw.model.model import Model, Role, Term
+from exactdraw.model.sites import Kind
+from exactdraw.tracing.dependence import Incidence, selection
+
+# A term's incidence is spelled out in full up to this many entries, and beyond it joins everything.
+_MOST_ENTRIES = 2**22
+
+
+class Elements:
+    """Some sites, in the model's order. Sites written in a Python loop become one vector this way."""
+
+    def __init__(self, model: Model, names: Collection[str]) -> None:
+        self.model = model
+        self.names = [name for name in model.sites if name in names and len(model.active(name))]
+        ends = np.cumsum([len(model.active(name)) for name in self.names], dtype=int).tolist()
+        self.slices = {
+            name: slice(end - len(model.active(name)), end)
+            for name, end in zip(self.names, ends, strict=True)
+        }
+        self.size: int = ends[-1] if ends else 0
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        """The terms on these sites. Their own mass beyond an edge is for other sites' updates."""
+        return [
+            term
+            for term in self.model.terms_on(self.names)
+            if not (term.role is Role.EDGE and term.site in self.names)
+        ]
+
+    @cached_property
+    def incidence(self) -> dict[Term, Incidence]:
+        """For each of the `terms`, the coordinates on which each of its elements depends."""
+        by_site = {name: self.model.dependence(name) for name in self.names}
+        return {term: self._incidence(term, by_site) for term in self.terms}
+
+    @cached_property
+    def cause(self) -> str | None:
+        """An operation that joins different elements of one site, if there is any."""
+        found = (each for name in self.names for each in self.model.dependence(name).values())
+        return next((each.cause for each in found if each.cause), None)
+
+    def join(self, arrays: Values) -> Array:
+        """The vector of the active coordinates, from an array of coordinates for each site."""
+        model = self.model
+        xp = model.be.xp
+        parts = [model.zeros(0)] if not self.names else []
+        for name in self.names:
+            whole = xp.broadcast_to(model.array(arrays[name]), model.sites[name].free_shape)
+            flat = xp.reshape(whole, (-1,))
+            is_whole = len(model.active(name)) == flat.shape[0]
+            parts.append(flat if is_whole else flat[model.index(model.active(name))])
+        return xp.concat(parts) if len(parts) > 1 else parts[0]
+
+    def part(self, vector: Array, name: str) -> Array:
+        """The coordinates of one site in its own shape. Those that are not active get any value."""
+        model = self.model
+        site = model.sites[name]
+        flat = vector if len(self.names) == 1 else vector[self.slices[name]]
+        if flat.shape[0] < site.free_size:
+            nearest = np.searchsorted(model.active(name), np.arange(site.free_size))
+            flat = flat[model.index(np.minimum(nearest, flat.shape[0] - 1))]
+        return model.be.xp.reshape(flat, site.free_shape)
+
+    def with_site(self, values: Values, name: str, new: Array) -> Values:
+        """`values` with the active elements of a site replaced."""
+        model = self.model
+        xp = model.be.xp
+        site = model.sites[name]
+        new = xp.astype(new, site.dtype, copy=False)
+        if len(model.active(name)) < site.free_size:
+            active = model.seed_incidence(name)[:, model.active(name)].sum(axis=1) > 0
+            new = xp.where(model.index(active.reshape(site.shape)) > 0, new, values[name])
+        return {**values, name: new}
+
+    def take(self, values: Values) -> Array:
+        """The vector of the values of scalar or discrete sites. A one-hot row gives its class."""
+        xp = self.model.be.xp
+        arrays = {name: values[name] for name in self.names}
+        for name in self.names:
+            if self.model.sites[name].kind is Kind.ONE_HOT:
+                arrays[name] = xp.argmax(values[name], axis=-1)
+        return self.join(arrays)
+
+    def put(self, values: Values, vector: Array) -> Values:
+        """The inverse of `take`."""
+        for name in self.names:
+            new = self.part(vector, name)
+            if self.model.sites[name].kind is Kind.ONE_HOT:
+                new = new[..., None] == self.model.array(np.arange(self.model.sites[name].unit))
+            values = self.with_site(values, name, new)
+        return values
+
+    def spread(self, by_site: dict[str, Any]) -> np.ndarray:
+        """`join` for NumPy arrays or numbers."""
+        parts = [
+            np.broadcast_to(by_site[name], self.model.sites[name].free_shape).reshape(-1)
+            for name in self.names
+        ]
+        actives = (self.model.active(name) for name in self.names)
+        return np.concatenate([part[active] for part, active in zip(parts, actives, strict=True)])
+
+    def _incidence(self, term: Term, by_site: dict[str, Any]) -> Incidence:
+        rows = term.node.size
+        blocks = []
+        for name, found in by_site.items():
+            width = len(self.model.active(name))
+            if term not in found:
+                blocks.append(csr_array((rows, width), dtype=bool))
+            elif found[term].incidence is not None:
+                blocks.append(found[term].incidence)
+            elif width == self.size or rows * width > _MOST_ENTRIES:
+                return None
+            else:
+                blocks.append(selection(*np.indices((rows, width)).reshape(2, -1), (rows, width)))
+        return csr_array(hstack(blocks, format="csr")) if len(blocks) > 1 else blocks[0]

@@ -1,0 +1,61 @@
+"""The errors for models that no kernel here can sample correctly."""
+
+from collections.abc import Collection, Sequence
+
+
+def subsampling(plate: str) -> ValueError:
+    return ValueError(
+        f"Plate {plate!r} subsamples its data, but a Gibbs update needs the whole likelihood. "
+        "Remove the subsampling."
+    )
+
+
+def changing_structure(names: Collection[str]) -> ValueError:
+    return ValueError(
+        f"Sites {sorted(names)} come and go, or change shape, between runs of the model. Sample "
+        "every site in every run, and switch its effect with `where` or a mask."
+    )
+
+
+def branching(sites_so_far: Sequence[str]) -> ValueError:
+    return ValueError(
+        f"After sites {list(sites_so_far)}, the model branches in Python on a sampled value, which "
+        "cannot be compiled. Sample every site in every run, and choose between them with `where`."
+    )
+
+
+def hidden_randomness(sites: Collection[str]) -> ValueError:
+    return ValueError(
+        f"The densities of sites {sorted(sites)} differ between runs at the same values. Draw "
+        "every random number in the model with a `sample` statement."
+    )
+
+
+def own_support(name: str) -> ValueError:
+    return ValueError(
+        f"The support of site {name!r} depends on the site's own earlier elements. Sample it on a "
+        "fixed support, such as (0, 1), and rescale it."
+    )
+
+
+def unsupported(name: str, law: object) -> ValueError:
+    return ValueError(
+        f"Site {name!r} is a latent {type(law).__name__}, which exactdraw cannot sample. Observe "
+        "it, or write it in terms of other distributions."
+    )
+
+
+def no_start(names: Collection[str], given: Collection[str]) -> ValueError:
+    remedy = f"the starting values given for {sorted(given)}" if given else "its data"
+    return ValueError(
+        f"Found no valid starting point: the log density of sites {list(names)} stays infinite or "
+        f"NaN. Check the model and {remedy}. Starting values are on the constrained scale."
+    )
+
+
+def frozen(names: Collection[str]) -> ValueError:
+    return ValueError(
+        f"No update could move sites {list(names)} during warm-up, so the chain would stand still. "
+        "If a hard constraint fixes them, compute them from the other sites instead of sampling "
+        "them. If they vary by less than the dtype resolves, centre the data or use float64."
+    )
