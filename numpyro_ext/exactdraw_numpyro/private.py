@@ -36,7 +36,9 @@ def as_function(eqn: JaxprEqn) -> Callable[..., list[Any]]:
 def pruned(closed: ClosedJaxpr, outputs: Collection[int]) -> tuple[Callable[..., Any], list[int]]:
     """A function for some outputs of a jaxpr, and the positions of the inputs that it takes."""
     jaxpr, used = dce_jaxpr(closed.jaxpr, [k in outputs for k in range(len(closed.out_avals))])
-    return jaxpr_as_fun(ClosedJaxpr(jaxpr, closed.consts)), [k for k, flag in enumerate(used) if flag]
+    return jaxpr_as_fun(ClosedJaxpr(jaxpr, closed.consts)), [
+        k for k, flag in enumerate(used) if flag
+    ]
 
 
 def mask_of(law: MaskedDistribution) -> Any:

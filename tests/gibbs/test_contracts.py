@@ -11,8 +11,9 @@ from examples.hosts import HOSTS
 from tests.gibbs.cases import assert_moments, run
 
 
-def test_parameter_substituted_around_the_run(single_host):
-    host = single_host
+def test_parameter_substituted_around_the_run():
+    """Pyro's `MCMC.run` itself hides the model from outer handlers, under any kernel."""
+    host = HOSTS["numpyro"]("float32")
 
     def model():
         host.sample("x", host.dist.Normal(host.ppl.param("centre", host.array(0.0)), 1.0))

@@ -37,7 +37,9 @@ class _HostBlock(Kernel):
 
     def __init__(self, kernel: HMC) -> None:
         strategy = private.init_strategy_of(kernel)
-        super().__init__(kernel.model, init_strategy=None if strategy is init_to_uniform else strategy)
+        super().__init__(
+            kernel.model, init_strategy=None if strategy is init_to_uniform else strategy
+        )
         self._kernel = kernel
 
     def plan(self, planning: Planning, names: Sequence[str]) -> Sequence[Update]:
@@ -67,18 +69,27 @@ class Gibbs(infer.Gibbs):
 
     def __init__(self, blocks: Sequence[tuple[Any, Any]]) -> None:
         infer.Gibbs(blocks)  # Its checks come first.
-        super().__init__([(_HostBlock(k) if isinstance(k, HMC) else k, sites) for k, sites in blocks])
+        super().__init__(
+            [(_HostBlock(k) if isinstance(k, HMC) else k, sites) for k, sites in blocks]
+        )
         self._reader = Kernel(self.model)
 
     def init(
-        self, rng_key: Array, num_warmup: int, init_params: Values | None, model_args: Any = (), model_kwargs: Any = None
+        self,
+        rng_key: Array,
+        num_warmup: int,
+        init_params: Values | None,
+        model_args: Any = (),
+        model_kwargs: Any = None,
     ) -> Any:
         arguments, enclosing = split_arguments(model_args, model_kwargs)
         if enclosing is None and is_prng_key(rng_key):
             init_params = self._start(rng_key, init_params or {}, arguments)
         # The host first runs the model on draws from the prior, which under vague priors are no
         # valid parameters. It checks no parameter that is traced.
-        begin = partial(super().init, num_warmup=num_warmup, model_args=model_args, model_kwargs=model_kwargs)
+        begin = partial(
+            super().init, num_warmup=num_warmup, model_args=model_args, model_kwargs=model_kwargs
+        )
         return jax.jit(lambda key, values: begin(key, init_params=values))(rng_key, init_params)
 
     @property

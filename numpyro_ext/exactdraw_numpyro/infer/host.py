@@ -71,11 +71,17 @@ class NumPyroHost:
             return [statement.log_prob for statement in self.run(values).statements.values()]
 
         examples = {name: self._example.statements[name].value for name in self._latent}
-        staged = stage(read, {n: jax.ShapeDtypeStruct(x.shape, x.dtype) for n, x in examples.items()})
+        staged = stage(
+            read, {n: jax.ShapeDtypeStruct(x.shape, x.dtype) for n, x in examples.items()}
+        )
         if any(map(private.is_traced, staged.constants)):
             return None
         arrays = (jax.random.key_data(x) if _is_key(x) else x for x in staged.constants)
-        return tuple(self._example.statements), staged.program, *(np.asarray(x).tobytes() for x in arrays)
+        return (
+            tuple(self._example.statements),
+            staged.program,
+            *(np.asarray(x).tobytes() for x in arrays),
+        )
 
     def zero(self, like: Any) -> Any:
         with private.outside_traces():
@@ -131,7 +137,9 @@ class NumPyroHost:
         for name, site in sites.items():
             if site["type"] in ("sample", "deterministic"):
                 rank = site["fn"].event_dim if "fn" in site else 0
-                run.plates[name] = {plate.dim - rank: plate.name for plate in site["cond_indep_stack"]}
+                run.plates[name] = {
+                    plate.dim - rank: plate.name for plate in site["cond_indep_stack"]
+                }
             if site["type"] == "sample":
                 run.statements[name] = _statement(site)
                 if site["infer"].get("enumerate") == "parallel" and not site["is_observed"]:

@@ -68,7 +68,9 @@ class Kernel(MCMCKernel):
     # `MCMC` repeats `init` before it resumes a chain unless this is set.
     _sample_fn = True
 
-    def __init__(self, model: Callable[..., Any], *, init_strategy: Callable[..., Any] | None = None) -> None:
+    def __init__(
+        self, model: Callable[..., Any], *, init_strategy: Callable[..., Any] | None = None
+    ) -> None:
         if not callable(model):
             raise ValueError(f"model must be a function with `sample` statements, not {model!r}.")
         self.model = model
@@ -89,17 +91,23 @@ class Kernel(MCMCKernel):
         arguments, siblings = split_arguments(model_args, model_kwargs)
         token, sampler = self._sampler(arguments, siblings)
         if siblings is None:
-            chain = starting.chains(sampler, rng_key, init_params or {}, num_warmup, self.init_strategy)
+            chain = starting.chains(
+                sampler, rng_key, init_params or {}, num_warmup, self.init_strategy
+            )
         else:
             _check_block(sampler)
-            chain = starting.block(sampler, rng_key, {**siblings, **(init_params or {})}, num_warmup)
+            chain = starting.block(
+                sampler, rng_key, {**siblings, **(init_params or {})}, num_warmup
+            )
         kept = (None, None) if token is None else (arguments, sampler)
         schedule = Schedule(token, sampler.settings, num_warmup, *kept)
 
         def begin(key: Array, chain: Chain) -> State:
             started = start.is_sound(sampler.model, chain.values) if token is None else True
             next_key = jax.random.fold_in(key, 1)
-            return _state(chain, sampler.names, jnp.array(0), next_key, jnp.asarray(started), schedule)
+            return _state(
+                chain, sampler.names, jnp.array(0), next_key, jnp.asarray(started), schedule
+            )
 
         if not is_prng_key(rng_key):
             begin = jax.vmap(begin, out_axes=_CHAIN_AXES)
@@ -111,7 +119,9 @@ class Kernel(MCMCKernel):
 
         def advance(state: State) -> State:
             key, sweep_key = NumPyroHost.be.split(state.rng_key)
-            chain = Chain({**(siblings or {}), **state.z}, state.tuning, state.diverging, state.stats)
+            chain = Chain(
+                {**(siblings or {}), **state.z}, state.tuning, state.diverging, state.stats
+            )
             chain = sweep(sweep_key, chain, state.i)
             return _state(chain, list(state.z), state.i + 1, key, state.started, state.schedule)
 
@@ -165,7 +175,9 @@ class Kernel(MCMCKernel):
         names = [name for name in model.sites if name not in (siblings or ())]
         return Sampler(model, self.plan, names, Nuts, probe)
 
-    def _sweep(self, schedule: Schedule, arguments: Any, siblings: Values | None) -> Callable[..., Chain]:
+    def _sweep(
+        self, schedule: Schedule, arguments: Any, siblings: Values | None
+    ) -> Callable[..., Chain]:
         """The function that takes a key, a chain and its counter to the next chain."""
 
         def as_planned(key: Array, chain: Chain, i: Array) -> Chain:
@@ -186,7 +198,9 @@ class Kernel(MCMCKernel):
         return lambda *state: jax.lax.cond(is_same, as_planned, on_other_data, *state)
 
 
-def _state(chain: Chain, names: Sequence[str], i: Array, key: Array, started: Array, schedule: Schedule) -> State:
+def _state(
+    chain: Chain, names: Sequence[str], i: Array, key: Array, started: Array, schedule: Schedule
+) -> State:
     z = {name: chain.values[name] for name in names}
     if schedule.identity is None:
         z = {name: jnp.where(started, x, _blank(x)) for name, x in z.items()}

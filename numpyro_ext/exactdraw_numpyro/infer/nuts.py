@@ -20,7 +20,9 @@ class Nuts(Update):
 
     statistics = ("diverging", "accept_rate", "num_steps")
 
-    def __init__(self, model: Model, sites: Sequence[str], reason: str, kernel: HMC | None = None) -> None:
+    def __init__(
+        self, model: Model, sites: Sequence[str], reason: str, kernel: HMC | None = None
+    ) -> None:
         super().__init__(model, sites, reason)
         self._target = Target(Collapse(model), sites)
         self._kernel = kernel or NUTS(potential_fn=jnp.sum)

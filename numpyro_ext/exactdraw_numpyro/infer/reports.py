@@ -50,7 +50,9 @@ def explain(kernel: MCMCKernel, *args: Any, **kwargs: Any) -> str:
 
 
 def to_arviz(
-    mcmc: MCMC, coords: Mapping[str, Any] | None = None, dims: Mapping[str, Sequence[str]] | None = None
+    mcmc: MCMC,
+    coords: Mapping[str, Any] | None = None,
+    dims: Mapping[str, Sequence[str]] | None = None,
 ) -> Any:
     """A finished run as ArviZ's `InferenceData` or `DataTree`, for `az.summary` and `az.loo`.
 

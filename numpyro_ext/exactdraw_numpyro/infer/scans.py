@@ -52,7 +52,9 @@ def vectorised(params: dict[str, Any], *args: Array) -> list[Array]:
     finals = {}
     needs = [[k - first_carry for k in pruned(body, [j])[1]] for j in range(carries)]
     for group, is_loop in _groups([[k for k in each if 0 <= k < carries] for each in needs]):
-        for k, after in zip(group, (step_by_step if is_loop else at_every_step)(group), strict=True):
+        for k, after in zip(
+            group, (step_by_step if is_loop else at_every_step)(group), strict=True
+        ):
             histories[first_carry + k] = jnp.concatenate([args[first_carry + k][None], after[:-1]])
             finals[k] = after[-1]
     stacked = at_every_step(range(carries, len(body.out_avals)))
@@ -66,5 +68,7 @@ def _groups(needs: list[list[int]]) -> list[tuple[list[int], bool]]:
         feeds[k, each] = True
     _, labels = csgraph.connected_components(feeds, connection="strong") if needs else (0, [])
     earlier = {label: set(labels[feeds[labels == label].any(axis=0)]) - {label} for label in labels}
-    groups = [np.flatnonzero(labels == label) for label in TopologicalSorter(earlier).static_order()]
+    groups = [
+        np.flatnonzero(labels == label) for label in TopologicalSorter(earlier).static_order()
+    ]
     return [(group.tolist(), bool(feeds[np.ix_(group, group)].any())) for group in groups]

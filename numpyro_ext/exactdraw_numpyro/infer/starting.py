@@ -25,7 +25,9 @@ _SHARED_RUNS = 4
 Strategy = Callable[..., Any] | None
 
 
-def chains(sampler: Sampler, key: Array, given: Values, num_warmup: int, strategy: Strategy) -> Chain:
+def chains(
+    sampler: Sampler, key: Array, given: Values, num_warmup: int, strategy: Strategy
+) -> Chain:
     """One chain, or a batch of them for a batch of keys and of `given` values."""
     model = sampler.model
 
@@ -70,7 +72,9 @@ def block(sampler: Sampler, key: Array, hints: Values, num_warmup: int) -> Chain
     return jax.jit(begin)(key, hints, fallback)
 
 
-def values(model: Model, probe: Probe | None, key: Array, given: Values, strategy: Strategy) -> Values:
+def values(
+    model: Model, probe: Probe | None, key: Array, given: Values, strategy: Strategy
+) -> Values:
     """Sound values for every site, which keep the `given` ones."""
     if probe is None or any(map(is_traced, jax.tree.leaves((key, given)))):
         found = _traced_values(model, key, given, strategy)
@@ -89,7 +93,9 @@ def _traced_values(model: Model, key: Array, given: Values, strategy: Strategy) 
 
 def _with_strategy(model: Model, key: Array, given: Values, strategy: Strategy) -> Values:
     host: Any = model.host
-    return start.check_given(model, (host.initial_values(key, strategy) if strategy else {}) | given)
+    return start.check_given(
+        model, (host.initial_values(key, strategy) if strategy else {}) | given
+    )
 
 
 def _if_sound(model: Model, wanted: Values, fallback: Values) -> Values:

@@ -20,7 +20,9 @@ from exactdraw_numpyro.private import as_function, is_traced, outside_traces
 from exactdraw_numpyro.staging import Staged, stage
 
 
-def trace(fn: Callable[[dict[Any, Array]], dict[Any, Any]], inputs: dict[Any, Any]) -> dict[Any, Node]:
+def trace(
+    fn: Callable[[dict[Any, Array]], dict[Any, Any]], inputs: dict[Any, Any]
+) -> dict[Any, Node]:
     """The nodes of what `fn` returns. All that does not depend on `inputs` is computed now."""
     keys: list[Any] = []
 
@@ -128,4 +130,6 @@ def _tests_finiteness(earlier: Node, last: Node) -> bool:
         return False
     ends = [test.operands[1].value for test in (is_below, last)]
     tested = {*is_itself.operands, is_below.operands[0], last.operands[0]}
-    return len(tested) == 1 and all(isinstance(end, np.ndarray) and np.isinf(end).all() for end in ends)
+    return len(tested) == 1 and all(
+        isinstance(end, np.ndarray) and np.isinf(end).all() for end in ends
+    )

@@ -107,9 +107,13 @@ class KernelBackend(TorchBackend):
             return state
 
         starts = [recorder.node(x) for x in leaves(init)]
-        return _results(recorder, Node("loop", (), loop, [*starts, *shared], inputs=outer_inputs), init)
+        return _results(
+            recorder, Node("loop", (), loop, [*starts, *shared], inputs=outer_inputs), init
+        )
 
-    def cond(self, test: Tensor, if_true: Callable[[], State], otherwise: Callable[[], State]) -> State:
+    def cond(
+        self, test: Tensor, if_true: Callable[[], State], otherwise: Callable[[], State]
+    ) -> State:
         recorder = _recorder.get()
         if recorder is None:
             return super().cond(test, if_true, otherwise)
@@ -127,7 +131,9 @@ class KernelBackend(TorchBackend):
         def choose(test: Tensor, *arrays: Tensor) -> Sequence[Tensor]:
             return first(*arrays) if test else second(*arrays)
 
-        return _results(recorder, Node("branch", (), choose, [choice, *shared], inputs=outer_inputs), results[1])
+        return _results(
+            recorder, Node("branch", (), choose, [choice, *shared], inputs=outer_inputs), results[1]
+        )
 
 
 def _frontier(outputs: Sequence[Node], is_inside: Callable[[Node], bool]) -> list[Node]:
@@ -147,11 +153,15 @@ def _results(recorder: Recorder, whole: Node, examples: Any) -> Any:
     return tree_map(result, examples)
 
 
-def _function(parameters: Sequence[Node], outputs: Sequence[Node]) -> Callable[..., Sequence[Tensor]]:
+def _function(
+    parameters: Sequence[Node], outputs: Sequence[Node]
+) -> Callable[..., Sequence[Tensor]]:
     """Generated code that computes the `outputs` from the arrays of the `parameters`."""
     code = fx.Graph()
     given = set(parameters)
-    nodes = [n for n in graph.ancestry(outputs, lambda n: () if n in given else n.args) if n not in given]
+    nodes = [
+        n for n in graph.ancestry(outputs, lambda n: () if n in given else n.args) if n not in given
+    ]
     constants = [node for node in nodes if node.run is None]
     variables = {node: code.placeholder(f"x{node.serial}") for node in (*constants, *parameters)}
     for node in nodes:
@@ -163,7 +173,9 @@ def _function(parameters: Sequence[Node], outputs: Sequence[Node]) -> Callable[.
         elif node.run is not None:
             variables[node] = code.call_function(_named(node.run), tuple(args))
     code.output(tuple(variables[node] for node in outputs))
-    return partial(fx.GraphModule(torch.nn.Module(), code).forward, *(node.value for node in constants))
+    return partial(
+        fx.GraphModule(torch.nn.Module(), code).forward, *(node.value for node in constants)
+    )
 
 
 def _direct(call: Call, args: Sequence[Any]) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:

@@ -49,7 +49,9 @@ class _Custom(Update):
         others = {name: values[name].clone() for name in self.model.sites if name not in own}
         new = self._gibbs_fn(gibbs_sites=own, hmc_sites=others)
         if set(new) != set(own):
-            raise ValueError(f"gibbs_fn must return the sites {sorted(own)}, but gave {sorted(new)}.")
+            raise ValueError(
+                f"gibbs_fn must return the sites {sorted(own)}, but gave {sorted(new)}."
+            )
         return Step(start.check_given(self.model, new), tuning, {})
 
 
@@ -58,7 +60,9 @@ class _HostBlock(Kernel):
 
     def __init__(self, kernel: HMC) -> None:
         strategy = private.init_strategy_of(kernel)
-        super().__init__(kernel.model, init_strategy=None if strategy is init_to_uniform else strategy)
+        super().__init__(
+            kernel.model, init_strategy=None if strategy is init_to_uniform else strategy
+        )
         self._kernel = kernel
 
     def plan(self, planning: Planning, names: Sequence[str]) -> Sequence[Update]:
@@ -99,7 +103,9 @@ class Gibbs(Kernel):
     def strategic_values(self, host: PyroHost, names: Sequence[str]) -> Values:
         values: Values = {}
         for kernel, share in self._shares(host, names):
-            values |= {} if isinstance(kernel, CustomGibbs) else kernel.strategic_values(host, share)
+            values |= (
+                {} if isinstance(kernel, CustomGibbs) else kernel.strategic_values(host, share)
+            )
         return values
 
     def _shares(self, host: Any, names: Sequence[str]) -> list[tuple[Any, list[str]]]:

@@ -79,7 +79,9 @@ class PyroHost:
 
     def simulate(self, key: Any, given: Values, moderate: Collection[str]) -> Simulation:
         def choose(site: Site) -> Tensor:
-            is_moderate = site["name"] in moderate or isinstance(_unwrapped(site["fn"]), dist.ImproperUniform)
+            is_moderate = site["name"] in moderate or isinstance(
+                _unwrapped(site["fn"]), dist.ImproperUniform
+            )
             return _moderate(site) if is_moderate else site["fn"].sample()
 
         with torch.no_grad():
@@ -96,7 +98,11 @@ class PyroHost:
             return site["fn"].sample() if site["fn"].support.is_discrete else strategy(site)
 
         statements = self._run({}, choose).statements.items()
-        return {n: s.value.detach() for n, s in statements if not (s.observed or s.law.support.is_discrete)}
+        return {
+            n: s.value.detach()
+            for n, s in statements
+            if not (s.observed or s.law.support.is_discrete)
+        }
 
     def sites(self) -> dict[str, Site]:
         """Pyro's own record of a run."""
@@ -107,7 +113,9 @@ class PyroHost:
             _require_repeatable([fn(example) for _ in range(_REPEATS)])
         try:
             nodes = tracing.trace(fn, example)
-        except RuntimeError as error:  # It has just run, so this says only that it cannot be traced.
+        except (
+            RuntimeError
+        ) as error:  # It has just run, so this says only that it cannot be traced.
             raise UntraceableError from error
         terms = {name: node for (what, name), node in nodes.items() if what == "log_prob"}
         if noisy := [name for name, node in terms.items() if tracing.RANDOM in node.inputs]:
@@ -161,7 +169,9 @@ def _moderate(site: Site, radius: float = _MODERATE_RADIUS) -> Tensor:
         bijection = biject_to(law.support)
     except NotImplementedError:
         return like
-    return bijection(radius * (2 * torch.rand_like(like.new_zeros(bijection.inverse_shape(like.shape))) - 1))
+    return bijection(
+        radius * (2 * torch.rand_like(like.new_zeros(bijection.inverse_shape(like.shape))) - 1)
+    )
 
 
 def _require_repeatable(runs: list[dict[Field, Any]]) -> None:

@@ -21,7 +21,9 @@ from exactdraw_pyro.infer.nuts import Nuts
 class Kernel(MCMCKernel):
     """A subclass says which updates move the sites that it is given."""
 
-    def __init__(self, model: Callable[..., Any], *, init_strategy: Callable[..., Any] | None = None) -> None:
+    def __init__(
+        self, model: Callable[..., Any], *, init_strategy: Callable[..., Any] | None = None
+    ) -> None:
         if not callable(model):
             raise ValueError(f"model must be a function with `sample` statements, not {model!r}.")
         self.model = model

@@ -37,7 +37,9 @@ class Nuts(Update):
 
     statistics = ("diverging",)
 
-    def __init__(self, model: Model, sites: Sequence[str], reason: str, kernel: HMC | None = None) -> None:
+    def __init__(
+        self, model: Model, sites: Sequence[str], reason: str, kernel: HMC | None = None
+    ) -> None:
         super().__init__(model, sites, reason)
         self._target = Target(Collapse(model), sites)
         self._kernel = kernel or NUTS(potential_fn=torch.sum)
@@ -79,6 +81,8 @@ class Nuts(Update):
         return _Potential.apply(*self._energy(self._context, self._join(parts)), *ordered)
 
     def _energy_and_gradients(self, context: Values, position: Tensor) -> tuple[Any, ...]:
-        energy, gradient = self.be.value_and_grad(lambda x: -self._target.log_density(context, (), x), position)
+        energy, gradient = self.be.value_and_grad(
+            lambda x: -self._target.log_density(context, (), x), position
+        )
         gradient = torch.nan_to_num(gradient, 0.0, 0.0, 0.0)
         return energy, tuple(gradient[span] for span in self._target.plain.slices.values())

@@ -25,7 +25,17 @@ _ALONG_DIM = {
     *("logsumexp", "var", "std", "linalg_vector_norm", "count_nonzero", "sort"),
     *("cumsum", "cumprod", "logcumsumexp", "_softmax", "_log_softmax"),
 }
-_RESHAPES = {"reshape", "expand", "squeeze", "unsqueeze", "permute", "transpose", "t", "detach", "alias"}
+_RESHAPES = {
+    "reshape",
+    "expand",
+    "squeeze",
+    "unsqueeze",
+    "permute",
+    "transpose",
+    "t",
+    "detach",
+    "alias",
+}
 _MOVES = _RESHAPES | {
     *("select", "slice", "unbind", "split", "split_with_sizes", "diagonal", "unfold", "cat"),
     *("stack", "index", "index_select", "gather", "take", "roll", "flip", "repeat", "tril"),
@@ -76,7 +86,19 @@ def nodes(call: Call, result: Any, source_dtype: Any, inputs: frozenset[Any]) ->
         shape, dtype = tuple(result.shape), result.dtype
         op = Op.COPY if dtype.is_floating_point else Op.OTHER
         links = graph.broadcasting(args[1:], len(shape))
-        return [Node("copy", shape, lambda x: x.to(dtype).expand(shape), args[1:], None, op, args[1:], (), links)]
+        return [
+            Node(
+                "copy",
+                shape,
+                lambda x: x.to(dtype).expand(shape),
+                args[1:],
+                None,
+                op,
+                args[1:],
+                (),
+                links,
+            )
+        ]
 
     def node(output: Tensor, number: int, run: Any, args: Sequence[Node]) -> Node:
         meaning = _meaning(call, output.dtype, source_dtype)
@@ -88,10 +110,14 @@ def nodes(call: Call, result: Any, source_dtype: Any, inputs: frozenset[Any]) ->
     if torch.is_tensor(result):
         return [node(result, 0, call, args)]
     whole = Node(name, (), call, args, inputs=inputs)
-    return [node(x, k, itemgetter(k), [whole]) for k, x in enumerate(result or ()) if torch.is_tensor(x)]
+    return [
+        node(x, k, itemgetter(k), [whole]) for k, x in enumerate(result or ()) if torch.is_tensor(x)
+    ]
 
 
-def _meaning(call: Call, dtype: Any, source_dtype: Any) -> tuple[Op, Sequence[Node], Sequence[Node]]:
+def _meaning(
+    call: Call, dtype: Any, source_dtype: Any
+) -> tuple[Op, Sequence[Node], Sequence[Node]]:
     """The operation, its operands and its controls."""
     name = call.op.overloadpacket.__name__
     arguments = call.arguments
@@ -102,7 +128,12 @@ def _meaning(call: Call, dtype: Any, source_dtype: Any) -> tuple[Op, Sequence[No
         return [x if isinstance(x, Node) else graph.constant(x) for x in found]
 
     pair = named("self", "other", "exponent", "vec", "mat2", "tensor")
-    if call.dtype or dtype.is_complex or arguments.get("alpha", 1) != 1 or arguments.get("rounding_mode"):
+    if (
+        call.dtype
+        or dtype.is_complex
+        or arguments.get("alpha", 1) != 1
+        or arguments.get("rounding_mode")
+    ):
         return Op.OTHER, args, ()
     if _is_scatter(name, arguments):
         data = named("self", _SCATTERS[name])
@@ -112,14 +143,26 @@ def _meaning(call: Call, dtype: Any, source_dtype: Any) -> tuple[Op, Sequence[No
         op = Op.COPY if name in _RESHAPES else Op.OTHER if arguments.get("value") else Op.MOVE
         return op, data, nodes_in([x for key, x in arguments.items() if key not in _DATA])
     if name in ("clone", "_to_copy"):
-        is_narrowed = dtype == torch.bool or (source_dtype.is_floating_point and not dtype.is_floating_point)
-        return Op.COPY if dtype == source_dtype or not (is_narrowed or source_dtype.is_complex) else Op.OTHER, args, ()
+        is_narrowed = dtype == torch.bool or (
+            source_dtype.is_floating_point and not dtype.is_floating_point
+        )
+        return (
+            Op.COPY
+            if dtype == source_dtype or not (is_narrowed or source_dtype.is_complex)
+            else Op.OTHER,
+            args,
+            (),
+        )
     if name == "where":
         return Op.SELECT, pair, named("condition")
     if name == "masked_fill":
         return Op.SELECT, named("value", "self"), named("mask")
     if dtype == torch.bool:
-        return (Op.LESS, pair[::-1], ()) if name in ("gt", "ge") else (_LOGICAL.get(name, Op.OTHER), pair, ())
+        return (
+            (Op.LESS, pair[::-1], ())
+            if name in ("gt", "ge")
+            else (_LOGICAL.get(name, Op.OTHER), pair, ())
+        )
     if name == "rsub":
         return Op.SUBTRACT, pair[::-1], ()
     if name in _EXPONENTS:
@@ -166,7 +209,10 @@ def _move(call: Call, output: int, ndim: int) -> list[Link]:
         device = arrays[-1].device if indices or torch.is_tensor(arrays[-1]) else None
         return tree_leaves(reordered(*(torch.as_tensor(x, device=device) for x in arrays)))[output]
 
-    table, *by_index = _lookup(call, ndim) or [None, *(Axes(x, (None,) * len(x.shape)) for x in indices)]
+    table, *by_index = _lookup(call, ndim) or [
+        None,
+        *(Axes(x, (None,) * len(x.shape)) for x in indices),
+    ]
     return [Moved(nodes_in(data), rearrange, indices, table), *by_index]
 
 
@@ -180,14 +226,22 @@ def _scatter(call: Call, ndim: int) -> list[Link]:
     def destinations(*arrays: Tensor) -> np.ndarray:
         """Where each element goes, which the transpose of the scatter tells."""
         zeros = [torch.zeros(node.shape, dtype=torch.float64) for node in (target, source)]
-        _, pull_back = torch.func.vjp(lambda x: reordered(zeros[0], x, *(i.cpu() for i in arrays)), zeros[1])
+        _, pull_back = torch.func.vjp(
+            lambda x: reordered(zeros[0], x, *(i.cpu() for i in arrays)), zeros[1]
+        )
         places = torch.arange(1, target.size + 1, dtype=torch.float64).reshape(target.shape)
         return pull_back(places)[0].numpy().astype(int) - 1
 
     mixing = [Axes(index, (None,) * len(index.shape)) for index in indices]
     # One value of `index_put` may be broadcast to many places.
-    is_one_to_one = key != "values" or all(index.shape == source.shape[: len(index.shape)] for index in indices)
-    link = Scattered(source, destinations, indices) if is_one_to_one else Axes(source, (None,) * len(source.shape))
+    is_one_to_one = key != "values" or all(
+        index.shape == source.shape[: len(index.shape)] for index in indices
+    )
+    link = (
+        Scattered(source, destinations, indices)
+        if is_one_to_one
+        else Axes(source, (None,) * len(source.shape))
+    )
     return [*graph.broadcasting([target], ndim), link, *mixing]
 
 

@@ -28,7 +28,9 @@ def explain(kernel: Any, *args: Any, **kwargs: Any) -> str:
 
 
 def to_arviz(
-    mcmc: MCMC, coords: Mapping[str, Any] | None = None, dims: Mapping[str, Sequence[str]] | None = None
+    mcmc: MCMC,
+    coords: Mapping[str, Any] | None = None,
+    dims: Mapping[str, Sequence[str]] | None = None,
 ) -> Any:
     """A finished run for ArviZ, with deterministic sites, divergences and log-likelihoods."""
     record = private.record_of(mcmc)
@@ -39,7 +41,9 @@ def to_arviz(
 
     def over_draws(fn: Callable[[Values], Any], draws: Values) -> Any:
         with torch.no_grad():
-            found = [fn({name: x[place] for name, x in draws.items()}) for place in np.ndindex(shape)]
+            found = [
+                fn({name: x[place] for name, x in draws.items()}) for place in np.ndindex(shape)
+            ]
         return tree_map(lambda *parts: torch.stack(parts).unflatten(0, shape), *found)
 
     host = PyroHost(blocks.model_of(mcmc.kernel), args, kwargs)

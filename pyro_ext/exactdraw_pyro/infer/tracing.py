@@ -147,7 +147,9 @@ class Recorder(TorchDispatchMode):
         if is_same and not (name == "detach" and self._keeps_detach):
             nodes = calls.nodes_in(arguments)[:1]
         else:
-            is_promoted = schema.is_mutable and any(x.dtype.itemsize > result.dtype.itemsize and x.is_floating_point() for x in tensors)
+            is_promoted = schema.is_mutable and any(
+                x.dtype.itemsize > result.dtype.itemsize and x.is_floating_point() for x in tensors
+            )
             call = calls.Call(replay, arguments, result.dtype if is_promoted else None)
             nodes = self._record(call, result, tensors[0].dtype if tensors else None)
         if schema.is_mutable and torch.Tag.inplace_view not in op.tags:
@@ -174,7 +176,11 @@ class Recorder(TorchDispatchMode):
         if x.layout != torch.strided:
             return graph.constant(x.detach())
         is_small = x.numel() <= _SMALL
-        key = (x.dtype, x.device, x.shape, repr(x.tolist())) if is_small else (_Place.of(x), version_of(x))
+        key = (
+            (x.dtype, x.device, x.shape, repr(x.tolist()))
+            if is_small
+            else (_Place.of(x), version_of(x))
+        )
         if key not in self._constants:
             self._constants[key] = graph.constant(x.detach().clone()), x
         return self._constants[key][0]

@@ -61,7 +61,9 @@ class Candidates:
         place, jitter, luck = model.be.uniform(key, (3, self._elements.size), model.like)
         # Strides that differ by one have no common factor, so every value can be reached.
         stride = xp.sqrt(moments.variance) * (1 + 2 * jitter) / 4
-        stride = xp.ceil(xp.clip(stride / xp.clip(_STRETCH_PERIOD * luck, max=1.0) ** 2, max=2.0**20))
+        stride = xp.ceil(
+            xp.clip(stride / xp.clip(_STRETCH_PERIOD * luck, max=1.0) ** 2, max=2.0**20)
+        )
         first = self._elements.take(values) - stride * xp.floor(place * model.array(self.counts))
         is_windowed = model.array(self._is_windowed) > 0
         listed = model.array(np.where(self._is_windowed, 0, self._low))
@@ -84,7 +86,9 @@ class Candidates:
             return None
         model = self._model
         now = self._elements.take(values)
-        return clock.learn(model, lambda: moments.add(model, now, learning_rate(model, clock), 0.1), moments)
+        return clock.learn(
+            model, lambda: moments.add(model, now, learning_rate(model, clock), 0.1), moments
+        )
 
 
 def _ends(model: Model, name: str) -> tuple[np.ndarray, np.ndarray]:

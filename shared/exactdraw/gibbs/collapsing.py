@@ -39,7 +39,9 @@ def size_of(model: Model, names: Collection[str]) -> int:
 
 def _with_discrete(collapse: Collapse, names: Sequence[str]) -> Collapse:
     model = collapse.reduced
-    labels = [name for name in names if name in model.sites and model.sites[name].kind not in CONTINUOUS]
+    labels = [
+        name for name in names if name in model.sites and model.sites[name].kind not in CONTINUOUS
+    ]
     for group in linked_groups(model, labels):
         by_size = sorted(group, key=lambda name: -len(model.active(name)))
         for chosen in [group] + [[name] for name in by_size if len(group) > 1]:
@@ -54,7 +56,9 @@ def _with_continuous(collapse: Collapse, names: Sequence[str]) -> Collapse:
     """Take the largest integral that is left, until there is none."""
     for _ in names:
         model = collapse.reduced
-        left = [name for name in names if name in model.sites and model.sites[name].kind in CONTINUOUS]
+        left = [
+            name for name in names if name in model.sites and model.sites[name].kind in CONTINUOUS
+        ]
         options: list[Integral | None] = [normal.match(model, left, names)]
         options += [conjugate.match(model, name) for name in left]
         best = max(filter(None, options), key=lambda each: each.elements.size, default=None)

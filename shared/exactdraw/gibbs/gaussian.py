@@ -132,7 +132,9 @@ class Cholesky:
         if self._below is None:
             return own
         gains = -_product(be, self._inverse[:-1].mT, self._below.mT)
-        return be.xp.flip(_recurrence(be, be.xp.flip(gains, axis=0), be.xp.flip(own, axis=0)), axis=0)
+        return be.xp.flip(
+            _recurrence(be, be.xp.flip(gains, axis=0), be.xp.flip(own, axis=0)), axis=0
+        )
 
     def whiten(self, x: Array) -> Array:
         """The inverse of `colour`."""

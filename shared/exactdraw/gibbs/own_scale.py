@@ -18,7 +18,9 @@ class OwnScale:
 
         def end(side: str, missing: float) -> Array:
             nodes = {name: getattr(factor, side) for name, factor in factors.items()}
-            arrays = {name: model.get(context, node) if node else missing for name, node in nodes.items()}
+            arrays = {
+                name: model.get(context, node) if node else missing for name, node in nodes.items()
+            }
             return coordinates.join(arrays)
 
         self.low = end("low", -math.inf)

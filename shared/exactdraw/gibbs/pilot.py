@@ -139,7 +139,9 @@ class _Run:
     def _restart(self, values: Values) -> None:
         self._values = values
         self._sweeps = 0
-        self._tuning = {update: init(self._key, values) for update, init in self._pilot.inits.items()}
+        self._tuning = {
+            update: init(self._key, values) for update, init in self._pilot.inits.items()
+        }
 
     def _advance(self, length: int) -> None:
         model = self._model
@@ -149,9 +151,13 @@ class _Run:
             sweep = model.host.argument(np.array(self._sweeps, float), model.like)
             for update in self._updates:
                 if update in self._tuners:
-                    self._key, self._values = self._tuners[update].step(self._key, self._values, self._sweeps)
+                    self._key, self._values = self._tuners[update].step(
+                        self._key, self._values, self._sweeps
+                    )
                     continue
-                step = self._pilot.steps[update](self._key, self._values, self._tuning[update], sweep)
+                step = self._pilot.steps[update](
+                    self._key, self._values, self._tuning[update], sweep
+                )
                 self._key, self._values, self._tuning[update], discrepancy = step
                 self._discrepancies.append(discrepancy)
             self._draws.append(self._values)
@@ -160,7 +166,10 @@ class _Run:
 
     def _findings(self) -> Findings:
         tuners = self._tuners
-        errors = [[float(x) for x in self._discrepancies], *(t.discrepancies for t in tuners.values())]
+        errors = [
+            [float(x) for x in self._discrepancies],
+            *(t.discrepancies for t in tuners.values()),
+        ]
         is_inaccurate = any(np.mean(~(np.array(x) < _MOST_DISCREPANCY)) > 0.05 for x in errors if x)
         is_rough = any(tuner.wall_share > _MOST_WALLS for tuner in tuners.values()) or any(
             roughness.finds_other_modes(self._key, self._draws[::4], self._tuning[block].integrals)

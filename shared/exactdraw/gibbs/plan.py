@@ -27,7 +27,9 @@ def subset(planning: Planning, names: Sequence[str]) -> list[Update]:
     updates = _follow(planning, rules.SUBSET, names)
     gated = {name for update in updates for name in update.writes}
     others = [n for n in names if n not in gated or planning.model.sites[n].kind not in SCALAR]
-    rule = "SubsetGibbs updates Bernoulli and TruncatedBernoulli sites and the coefficients they gate"
+    rule = (
+        "SubsetGibbs updates Bernoulli and TruncatedBernoulli sites and the coefficients they gate"
+    )
     require_kind(planning.model, others, BINARY, rule)
     return updates
 

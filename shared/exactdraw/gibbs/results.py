@@ -57,7 +57,9 @@ def inference_data(
     data = {group: _to_numpy(host, arrays) for group, arrays in groups.items() if arrays}
     shapes = {name: x.shape[2:] for name, x in data["posterior"].items()}
     shapes |= {name: x.shape for name, x in data.get("observed_data", {}).items()}
-    named = _plate_dimensions(shapes, example.plates) | {k: list(v) for k, v in (dims or {}).items()}
+    named = _plate_dimensions(shapes, example.plates) | {
+        k: list(v) for k, v in (dims or {}).items()
+    }
 
     # A log-likelihood has no axes for an event, and so has only the leading names.
     def convert(group: str) -> Any:
@@ -93,7 +95,9 @@ def _plate_dimensions(
         for axis, plate in own.items()
         if name in shapes and -axis <= len(shapes[name]) and plate not in shapes
     }
-    usual = {plate: length for (plate, length), _ in reversed(Counter(along.values()).most_common())}
+    usual = {
+        plate: length for (plate, length), _ in reversed(Counter(along.values()).most_common())
+    }
     found = {}
     for name, shape in shapes.items():
         found[name] = [f"{name}_dim_{axis}" for axis in range(len(shape))]

@@ -79,14 +79,18 @@ def labels_with_conjugate_parents(planning: Planning, names: Sequence[str]) -> l
     labels = planning.discrete(names)
     if not (labels and planning.settings.pilot and planning.settings.integrate):
         return []
-    integrals: list[Any] = [discrete.match(model, group) for group in collapsing.linked_groups(model, labels)]
+    integrals: list[Any] = [
+        discrete.match(model, group) for group in collapsing.linked_groups(model, labels)
+    ]
     parents = planning.of_kind(names, CONTINUOUS)
     # A hierarchy among the parents would mix slowly under plain draws.
     if not all(integrals) or any(model.parents(name) for name in parents):
         return []
     if any(_is_count(model, name) for name in labels):
         return []
-    integrals += [conjugate.match(model, name) or normal.match_given_labels(model, name) for name in parents]
+    integrals += [
+        conjugate.match(model, name) or normal.match_given_labels(model, name) for name in parents
+    ]
     return [Collapsed(Collapse(model, [each])) for each in integrals] if all(integrals) else []
 
 
@@ -104,12 +108,17 @@ def collapsed_block(planning: Planning, names: Sequence[str]) -> list[Update]:
         updates.append(Block(target, settings.components) if target.size else Collapsed(collapse))
         if settings.coordinatewise:
             # Summed labels stay summed, so that an effect can cross between their modes.
-            sums = Collapse(planning.model, collapse.integrals if any(each.has_labels for each in collapse.integrals) else ())
+            sums = Collapse(
+                planning.model,
+                collapse.integrals if any(each.has_labels for each in collapse.integrals) else (),
+            )
             for group in _alike(planning.model, target.names):
                 inner = Ars(sums.reduced, group, "as trajectories alone mixed poorly; ")
                 updates.append(Collapsed(sums, inner) if sums.integrals else inner)
         if settings.nuts and target.size:
-            updates.append(planning.nuts(planning.model, target.names, "as nothing else mixed well"))
+            updates.append(
+                planning.nuts(planning.model, target.names, "as nothing else mixed well")
+            )
     return updates
 
 
@@ -123,13 +132,18 @@ def independent_or_chained_labels(planning: Planning, names: Sequence[str]) -> l
     updates: list[Update] = []
     for group in collapsing.linked_groups(model, planning.discrete(names)):
         joint = discrete.match(model, group)
-        integrals = [joint] if joint else [discrete.match(model, alike) for alike in _alike(model, group)]
+        integrals = (
+            [joint] if joint else [discrete.match(model, alike) for alike in _alike(model, group)]
+        )
         updates += [Collapsed(Collapse(model, [each]), checked=False) for each in integrals if each]
     return updates
 
 
 def coupled_labels(planning: Planning, names: Sequence[str]) -> list[Update]:
-    return [Enumeration(planning.model, group) for group in _alike(planning.model, planning.discrete(names))]
+    return [
+        Enumeration(planning.model, group)
+        for group in _alike(planning.model, planning.discrete(names))
+    ]
 
 
 def plates_and_walls(planning: Planning, names: Sequence[str]) -> list[Update]:
@@ -139,7 +153,9 @@ def plates_and_walls(planning: Planning, names: Sequence[str]) -> list[Update]:
     updates: list[Update] = []
     for group in _alike(model, planning.of_kind(names, SCALAR)):
         conditionals = Conditionals(Elements(model, group))
-        is_plate = conditionals.elements.size > _FEW and (conditionals.turns == 1 or conditionals.by_lookup)
+        is_plate = conditionals.elements.size > _FEW and (
+            conditionals.turns == 1 or conditionals.by_lookup
+        )
         if is_plate or walled.intersection(group) or model.has_hard_constraint(group):
             updates.append(Ars(model, group))
     return updates
@@ -152,7 +168,11 @@ def the_rest(planning: Planning, names: Sequence[str]) -> list[Update]:
     if not planning.settings.adapts:
         return [Ars(model, group) for group in _alike(model, names)]
     if collapsing.size_of(model, names) > _FEW:
-        return [planning.nuts(model, names, "gradients move the remaining continuous sites best as one block")]
+        return [
+            planning.nuts(
+                model, names, "gradients move the remaining continuous sites best as one block"
+            )
+        ]
     return [Slices(model, group, "too few values to repay NUTS") for group in _alike(model, names)]
 
 
@@ -162,7 +182,9 @@ def every_element(planning: Planning, names: Sequence[str]) -> list[Update]:
     updates: list[Update] = [Ars(model, group) for group in _alike(model, names)]
     if planning.settings.pilot and names:
         if tuple(names) not in planning.targets:
-            planning.targets[tuple(names)] = [Target(Collapse(model), names, find_effects(model, names))]
+            planning.targets[tuple(names)] = [
+                Target(Collapse(model), names, find_effects(model, names))
+            ]
         (target,) = planning.targets[tuple(names)]
         if target.effects and target.plain.size:
             updates.insert(0, Block(target))
@@ -185,7 +207,11 @@ SUBSET: Sequence[Rule] = (factorising_subsets, independent_or_chained_labels, co
 
 def _targets(planning: Planning, names: Sequence[str]) -> list[Target]:
     model = planning.model
-    collapse = collapsing.most_that_can_go(model, names) if planning.settings.integrate else Collapse(model)
+    collapse = (
+        collapsing.most_that_can_go(model, names)
+        if planning.settings.integrate
+        else Collapse(model)
+    )
     left = [name for name in planning.of_kind(names, CONTINUOUS) if name not in collapse.names]
     return [Target(collapse, left, find_effects(model, left))]
 

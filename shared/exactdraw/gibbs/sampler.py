@@ -36,7 +36,9 @@ class Sampler:
     probe: the model's probe, if Python can read its data.
     """
 
-    def __init__(self, model: Model, plan: Plan, names: Sequence[str], nuts: Any, probe: Probe | None = None) -> None:
+    def __init__(
+        self, model: Model, plan: Plan, names: Sequence[str], nuts: Any, probe: Probe | None = None
+    ) -> None:
         self.model = model
         self.names = list(names)
         self._plan = plan
@@ -68,7 +70,12 @@ class Sampler:
         return chain._replace(values=starts[0]) if given and not num_warmup else chain
 
     def step(
-        self, key: Key, chain: Chain, number: Array, num_warmup: int, settings: Settings | None = None
+        self,
+        key: Key,
+        chain: Chain,
+        number: Array,
+        num_warmup: int,
+        settings: Settings | None = None,
     ) -> Chain:
         """The chain after the sweep with this `number`."""
         sweep = self.sweep(settings)

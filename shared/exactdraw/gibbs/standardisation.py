@@ -27,7 +27,13 @@ from exactdraw.tracing.linearity import degree
 
 _WIDEST = 4
 # Their curvature says little about their width, so a normal with the same parameters stands in.
-_BY_LOCATION_AND_SCALE = (Family.STUDENT_T, Family.CAUCHY, Family.LAPLACE, Family.GUMBEL, Family.LOGISTIC)
+_BY_LOCATION_AND_SCALE = (
+    Family.STUDENT_T,
+    Family.CAUCHY,
+    Family.LAPLACE,
+    Family.GUMBEL,
+    Family.LOGISTIC,
+)
 
 
 class Surrogate(NamedTuple):
@@ -64,10 +70,14 @@ class Effects:
         self._is_quadratic = all(model.sites[name].kind is Kind.REAL for name in self.names)
         self._is_quadratic &= _is_quadratic(model, self._exact_terms, self.names)
 
-    def standardise(self, values: Values, surrogate: Surrogate, leading: Array, free: Array) -> Array:
+    def standardise(
+        self, values: Values, surrogate: Surrogate, leading: Array, free: Array
+    ) -> Array:
         """The standardised effects, from the unconstrained ones."""
         cholesky, pull = self._approximation(values, surrogate, leading)
-        return self.cells.flatten(cholesky.whiten(self.cells.arrange(free - surrogate.centre)) - pull)
+        return self.cells.flatten(
+            cholesky.whiten(self.cells.arrange(free - surrogate.centre)) - pull
+        )
 
     def restore(
         self, values: Values, surrogate: Surrogate, leading: Array, standard: Array
@@ -99,7 +109,9 @@ class Effects:
     ) -> tuple[Cholesky, Array]:
         """The factor of the precision, and the whitened step from the centre to the mode."""
         xp = self.model.be.xp
-        gradient, precision = self.cells.expand(partial(self._normal_prior, values), surrogate.centre)
+        gradient, precision = self.cells.expand(
+            partial(self._normal_prior, values), surrogate.centre
+        )
         if not self._is_quadratic:
             precision = Precision(xp.abs(precision.diagonal), None)
         slope = surrogate.slope + (leading - surrogate.reference) @ surrogate.cross
@@ -113,7 +125,9 @@ class Effects:
         total = summing.total(model, constrained.values, self._exact_terms)
         for name in self._stand_ins:
             factor = model.factors[name]
-            loc, scale = (model.get(constrained.values, factor.parameters[p]) for p in ("loc", "scale"))
+            loc, scale = (
+                model.get(constrained.values, factor.parameters[p]) for p in ("loc", "scale")
+            )
             squares = ((constrained.values[name] - loc) / scale) ** 2
             total = total - xp.sum(model.get(constrained.values, factor.weight) * squares) / 2
         return total + xp.sum(constrained.log_jacobian) + 0 * xp.sum(free)
@@ -142,7 +156,9 @@ def find_effects(model: Model, names: Sequence[str]) -> list[Effects]:
 
     order = list(model.sites)
     members = {name for group in groups for name in group}
-    is_nested = any(model.parents(name) & (members - set(group)) for group in groups for name in group)
+    is_nested = any(
+        model.parents(name) & (members - set(group)) for group in groups for name in group
+    )
     if is_nested:
         groups.sort(key=lambda group: min(map(order.index, group)))
     else:
@@ -151,7 +167,9 @@ def find_effects(model: Model, names: Sequence[str]) -> list[Effects]:
     for k, group in enumerate(groups):
         later = [name for other in groups[k + 1 :] for name in other]
         if layout := _layout(model, group, later):
-            found.append(Effects(Coordinates(model, group), layout, _prior_terms(model, group, later)))
+            found.append(
+                Effects(Coordinates(model, group), layout, _prior_terms(model, group, later))
+            )
     return found
 
 
@@ -183,7 +201,9 @@ def _layout(model: Model, group: Sequence[str], later: Collection[str]) -> Layou
         return None
     exact = [term for term in terms if not (term.site in group and _has_stand_in(model, term.site))]
     is_real = all(model.sites[name].kind is Kind.REAL for name in group)
-    if not (is_real and _is_quadratic(model, exact, group) and _stand_ins_are_quadratic(model, group)):
+    if not (
+        is_real and _is_quadratic(model, exact, group) and _stand_ins_are_quadratic(model, group)
+    ):
         return of_prior if of_prior.steps == of_prior.width == 1 and len(group) == 1 else None
     of_all = normal.narrowest(coordinates, coordinates.incidence.values(), _WIDEST)
     return of_all if of_all or len(group) > 1 else of_prior

@@ -30,7 +30,9 @@ class Sweep:
     def init(self, key: Key, values: Values, num_warmup: int) -> Chain:
         """A chain at `values` that has learned nothing."""
         keys = self.model.be.split(key, len(self.updates) + 1)
-        inits = (update.compile(partial(update.init, num_warmup=num_warmup)) for update in self.updates)
+        inits = (
+            update.compile(partial(update.init, num_warmup=num_warmup)) for update in self.updates
+        )
         return self.resting(values, [init(keys[k], values) for k, init in enumerate(inits)])
 
     def resting(self, values: Values, tuning: Sequence[Any]) -> Chain:

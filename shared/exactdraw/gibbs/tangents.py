@@ -53,7 +53,9 @@ def search(
 
     def place(last: Placement) -> Placement:
         centre, scale = be.cond(
-            last.passes > 0, lambda: _next_guess(be, last, wanted), lambda: (last.centre, last.scale)
+            last.passes > 0,
+            lambda: _next_guess(be, last, wanted),
+            lambda: (last.centre, last.scale),
         )
         points = centre + scale * be.asarray(_GRID, scale)[:, None]
         values, slopes = evaluate(points)
@@ -71,8 +73,12 @@ def search(
     edges = xp.broadcast_to(xp.zeros_like(centre), (len(_GRID) + 1, len(centre)))
     blank = edges[1:]
     blank_hull = hull.Hull(edges, *[blank] * (len(hull.Hull._fields) - 1))
-    untried = Placement(centre, scale, Tangents(blank, blank, blank), blank_hull, blank[0] > 0, blank[0, 0])
-    return be.while_loop(lambda last: xp.any(wanted & ~last.good) & (last.passes < _MOST_PASSES), place, untried)
+    untried = Placement(
+        centre, scale, Tangents(blank, blank, blank), blank_hull, blank[0] > 0, blank[0, 0]
+    )
+    return be.while_loop(
+        lambda last: xp.any(wanted & ~last.good) & (last.passes < _MOST_PASSES), place, untried
+    )
 
 
 def enclose(

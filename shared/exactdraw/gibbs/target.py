@@ -34,7 +34,9 @@ class Target:
         effects: those among them that are standardised.
     """
 
-    def __init__(self, collapse: Collapse, names: Sequence[str], effects: Sequence[Effects] = ()) -> None:
+    def __init__(
+        self, collapse: Collapse, names: Sequence[str], effects: Sequence[Effects] = ()
+    ) -> None:
         self.collapse = collapse
         self.model = model = collapse.reduced
         self.effects = tuple(effects)
@@ -53,7 +55,9 @@ class Target:
     def site_spans(self) -> dict[str, np.ndarray]:
         """The places of each site in the vector."""
         parts = [(self.plain, 0)]
-        parts += [(e.coordinates, span.start) for e, span in zip(self.effects, self.spans, strict=True)]
+        parts += [
+            (e.coordinates, span.start) for e, span in zip(self.effects, self.spans, strict=True)
+        ]
         return {
             name: np.arange(start + own.start, start + own.stop)
             for coordinates, start in parts

@@ -18,7 +18,9 @@ def choose(be: Backend, log_weights: Array, uniform: Array, axis: int = 0) -> Ar
     edges = xp.cumulative_sum(weights, axis=0)
     # Rounding in a parallel sum can leave a sliver for an index of weight 0.
     passed = (edges >= uniform * edges[-1]) & (weights > 0)
-    index = xp.reshape(be.asarray(xp.arange(len(weights)), weights, xp.int32), (-1,) + (1,) * (weights.ndim - 1))
+    index = xp.reshape(
+        be.asarray(xp.arange(len(weights)), weights, xp.int32), (-1,) + (1,) * (weights.ndim - 1)
+    )
     first = xp.min(xp.where(passed, index, len(weights)), axis=0)
     return xp.minimum(first, xp.max(xp.where(weights > 0, index, 0), axis=0))
 
@@ -44,5 +46,7 @@ def log_gamma(be: Backend, key: Key, shape: Array) -> Array:
         return key, xp.where(accepted, proposal, log_cube), waiting & ~accepted, tries + 1
 
     start = (key, xp.zeros_like(shape), shape > 0, xp.zeros_like(xp.sum(shape)))
-    _, log_cube, _, _ = be.while_loop(lambda s: xp.any(s[2]) & (s[3] < _GAMMA_TRIES), attempt, start)
+    _, log_cube, _, _ = be.while_loop(
+        lambda s: xp.any(s[2]) & (s[3] < _GAMMA_TRIES), attempt, start
+    )
     return xp.log(centre) + log_cube + xp.log(be.uniform(boost_key, shape.shape, shape)) / shape

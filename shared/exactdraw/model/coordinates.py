@@ -38,7 +38,9 @@ class Coordinates(Elements):
         """`values` with the sites set from `vector`."""
         log_jacobians = {}
         for name in self.names:
-            value, log_jacobians[name] = _constrain(self.model, values, name, self.part(vector, name))
+            value, log_jacobians[name] = _constrain(
+                self.model, values, name, self.part(vector, name)
+            )
             values = self.with_site(values, name, value)
         return Constrained(values, self.join(log_jacobians))
 
@@ -102,7 +104,9 @@ def _onto_interval(
         value, log_jacobian = high - xp.exp(free), free
     else:
         return free, model.like
-    inside = (value > (-math.inf if low is None else low)) & (value < (math.inf if high is None else high))
+    inside = (value > (-math.inf if low is None else low)) & (
+        value < (math.inf if high is None else high)
+    )
     return value, xp.where(inside, log_jacobian, -math.inf)
 
 

@@ -83,7 +83,9 @@ def support_ends(host: Host, constraint: Any) -> dict[str, Any]:
         return {"low": 0, "high": 1}
     if is_a(constraint, host, "simplex"):
         return {"low": 0.0}
-    return {side: getattr(constraint, end) for side, end in _SIDES.items() if hasattr(constraint, end)}
+    return {
+        side: getattr(constraint, end) for side, end in _SIDES.items() if hasattr(constraint, end)
+    }
 
 
 def _constraints(host: Host, law: Any, weight: Array) -> Iterator[tuple[Any, Any]]:

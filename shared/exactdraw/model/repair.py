@@ -46,7 +46,9 @@ def repair(
 def _faults(probe: Probe, values: Values) -> list[np.ndarray]:
     """1 for each row of a term that is not finite, and then the distances to the constraints."""
     broken = [1.0 * ~np.isfinite(vector) for vector in probe.terms(values)]
-    return broken + [np.nan_to_num(vector, nan=1.0, posinf=1.0) for vector in probe.violations(values)]
+    return broken + [
+        np.nan_to_num(vector, nan=1.0, posinf=1.0) for vector in probe.violations(values)
+    ]
 
 
 def _score(probe: Probe, faults: list[np.ndarray]) -> tuple[float, float]:
@@ -110,7 +112,9 @@ class _SiteSearch:
         factor = model.factors[self._name]
         value = rows.reshape(self._site.shape)
         inside = np.abs(value) < (2**24 if self._site.kind is Kind.INTEGER else 1e30)
-        for side, (end, bound) in enumerate(zip((factor.low, factor.high), model.intervals[self._name], strict=True)):
+        for side, (end, bound) in enumerate(
+            zip((factor.low, factor.high), model.intervals[self._name], strict=True)
+        ):
             known = model.known(end) if end else None
             gap = (value - (bound if known is None else known)) * (1 - 2 * side)
             inside = inside & (gap >= 0 if self._site.kind is Kind.INTEGER else gap > 0)
@@ -123,7 +127,9 @@ class _SiteSearch:
         return found
 
     def _rows(self, values: Values) -> np.ndarray:
-        return self._probe.model.be.to_numpy(values[self._name]).astype(float).reshape(-1, self._unit)
+        return (
+            self._probe.model.be.to_numpy(values[self._name]).astype(float).reshape(-1, self._unit)
+        )
 
     def _with(self, values: Values, rows: np.ndarray) -> Values:
         new = self._probe.model.be.asarray(rows.reshape(self._site.shape), values[self._name])

@@ -106,7 +106,11 @@ def search_traced(model: Model, key: Key, given: Values) -> Values:
     def attempt(state: tuple[Array, Key, Values]) -> tuple[Array, Key, Values]:
         tries, key, _ = state
         key, draw_key = be.split(key)
-        return tries + 1, key, _settled(model, model.host.simulate(draw_key, given, model.sites).values)
+        return (
+            tries + 1,
+            key,
+            _settled(model, model.host.simulate(draw_key, given, model.sites).values),
+        )
 
     def unfinished(state: tuple[Array, Key, Values]) -> Array:
         return (state[0] == 0) | ((state[0] < _TRIES**2) & ~is_sound(model, state[2]))

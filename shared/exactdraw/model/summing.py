@@ -52,7 +52,9 @@ def _grid(ids: np.ndarray, size: int) -> tuple[int, int, int] | None:
     return shape if (ids.reshape(shape) == np.arange(size)[:, None]).all() else None
 
 
-def prepare(model: Model, values: Values, terms: Sequence[Term], changing: Collection[str]) -> Values:
+def prepare(
+    model: Model, values: Values, terms: Sequence[Term], changing: Collection[str]
+) -> Values:
     """`values` with the work that evaluations of `terms` share while only some sites change.
 
     That is the costly parts which rest on the other sites, and a baseline for each long term.

@@ -15,8 +15,12 @@ class Probe:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.distances = violations(model.be, [term.node for term in model.terms], model.like)
-        self._terms = model.compile(lambda values: tuple(summing.arrays(model, values, model.terms)))
-        self._distances = model.compile(lambda values: tuple(graph.evaluate(self.distances, values)))
+        self._terms = model.compile(
+            lambda values: tuple(summing.arrays(model, values, model.terms))
+        )
+        self._distances = model.compile(
+            lambda values: tuple(graph.evaluate(self.distances, values))
+        )
 
     def terms(self, values: Values) -> list[np.ndarray]:
         return [self.model.be.to_numpy(x).astype(float) for x in self._terms(values)]
@@ -59,7 +63,9 @@ def matches_dependence(probe: Probe, rng: np.random.Generator, old: Values, new:
         if site.size <= site.unit:
             continue
         changed = np.repeat(rng.random(site.size // site.unit) < 0.5, site.unit)
-        mixed = np.where(changed.reshape(site.shape), be.to_numpy(new[name]), be.to_numpy(old[name]))
+        mixed = np.where(
+            changed.reshape(site.shape), be.to_numpy(new[name]), be.to_numpy(old[name])
+        )
         values = old | {name: be.asarray(mixed, old[name])}
         after = dict(zip(model.terms, probe.terms(values), strict=True))
         touched = (model.seed_incidence(name).T @ changed)[model.active(name)]

@@ -30,9 +30,7 @@ class Dependence(NamedTuple):
     """The operation at which different elements of the input first met."""
 
 
-def dependence(
-    be: Backend, outputs: Sequence[Node], key: Any, seed: csr_array
-) -> list[Dependence]:
+def dependence(be: Backend, outputs: Sequence[Node], key: Any, seed: csr_array) -> list[Dependence]:
     """Follow the input `key`, whose own incidence is `seed`, through to each of the `outputs`."""
     units = seed.shape[1]
     own_width = _width(seed, units)
@@ -110,7 +108,9 @@ def _through_axes(shape: Shape, link: Axes, incidence: Incidence) -> Incidence:
     groups = np.arange(np.prod(reduced, dtype=int)).reshape(reduced)
     if reduced != source.shape:
         members = np.broadcast_to(groups, source.shape).reshape(-1)
-        incidence = selection(members, np.arange(source.size), (groups.size, source.size)) @ incidence
+        incidence = (
+            selection(members, np.arange(source.size), (groups.size, source.size)) @ incidence
+        )
     groups = groups.reshape([size for size, target in pairs if target is not None])
     rows = np.broadcast_to(line_up(np, groups, link, len(shape)), shape)
     return _rows(incidence, rows.reshape(-1))
@@ -177,7 +177,9 @@ def _masked(incidence: Incidence, live: np.ndarray | None, units: int) -> Incide
         return selection(rows, rows, (len(live), len(live))) @ incidence
     if _is_too_large(len(rows) * units, len(live), units):
         return None
-    return selection(np.repeat(rows, units), np.tile(np.arange(units), len(rows)), (len(live), units))
+    return selection(
+        np.repeat(rows, units), np.tile(np.arange(units), len(rows)), (len(live), units)
+    )
 
 
 def _rows(incidence: Incidence, rows: np.ndarray) -> Incidence:

@@ -96,7 +96,9 @@ class Conjugate(Integral):
             scaled = rates * value**self._sign
             each = shapes * xp.log(scaled) - scaled - xp.log(value) - be.lgamma(shapes)
             return xp.sum(self.elements.join({self._name: each}))
-        logs = xp.stack([xp.log(value), xp.log1p(-value)], axis=-1) if self._is_beta else xp.log(value)
+        logs = (
+            xp.stack([xp.log(value), xp.log1p(-value)], axis=-1) if self._is_beta else xp.log(value)
+        )
         each = xp.sum((shapes - 1) * logs - be.lgamma(shapes), axis=-1)
         each = each + be.lgamma(xp.sum(shapes, axis=-1))
         if not self._is_beta:
@@ -143,11 +145,15 @@ class Conjugate(Integral):
             _, reduce = self.be.vjp(lambda x: x + xp.zeros_like(statistic), parameter)
             (total,) = reduce(statistic + xp.zeros_like(parameter))
             slope = child.power * parameter
-            return model.array(pull_back(xp.where(slope == 0, 0.0, total / xp.where(slope == 0, 1.0, slope)))[0])
+            return model.array(
+                pull_back(xp.where(slope == 0, 0.0, total / xp.where(slope == 0, 1.0, slope)))[0]
+            )
 
         return to_elements, parameter
 
-    def _statistics(self, values: Values, child: _Child, parameter: Array) -> tuple[Array, Array | None]:
+    def _statistics(
+        self, values: Values, child: _Child, parameter: Array
+    ) -> tuple[Array, Array | None]:
         """What each row adds to the first and to the second parameter."""
         model, xp = self.model, self.xp
         factor = child.factor

@@ -98,7 +98,9 @@ class DiscreteSum(Integral):
         states = variates.choose(be, forward[-1], uniform[-1])[None]
         if self._is_chain:
             # Each step's draw for every state that may follow it. Following them back is a gather.
-            choices = variates.choose(be, forward[:-1, :, None] + table[1:], uniform[:-1, None], axis=1)
+            choices = variates.choose(
+                be, forward[:-1, :, None] + table[1:], uniform[:-1, None], axis=1
+            )
             (backwards,) = be.prefix(
                 lambda later, earlier: (be.gather(earlier[0], later[0], axis=-2),),
                 (self.model.index(states),),
@@ -139,7 +141,9 @@ class DiscreteSum(Integral):
 
         def score(candidate: Array) -> Array:
             vectors = summing.arrays(model, self.elements.put(values, candidate), list(sums))
-            parts = (by_cell(vector) for by_cell, vector in zip(sums.values(), vectors, strict=True))
+            parts = (
+                by_cell(vector) for by_cell, vector in zip(sums.values(), vectors, strict=True)
+            )
             return sum(parts, model.zeros(self.layout.steps * self.layout.lanes))
 
         scores = model.map(score, candidates, graph.work(term.node for term in sums))
@@ -164,7 +168,9 @@ class DiscreteSum(Integral):
         is_even = self._cell // self.layout.lanes % 2 == 0
         pairs = np.where(is_even, digits[:, None], digits[None]).reshape(self.passes, -1)
         scores = self._scores(values, self._transitions, pairs)
-        scores = xp.moveaxis(xp.reshape(scores, (self.states, self.states, *scores.shape[1:])), 2, 0)
+        scores = xp.moveaxis(
+            xp.reshape(scores, (self.states, self.states, *scores.shape[1:])), 2, 0
+        )
         step_is_even = model.array(np.arange(self.layout.steps) % 2 == 0)[:, None, None, None] > 0
         transitions = xp.where(step_is_even, xp.permute_dims(scores, (0, 2, 1, 3)), scores)
         table = summing.valid(model, table + transitions)
@@ -189,7 +195,11 @@ class DiscreteSum(Integral):
             among = f"a window of {self.states:,} values that is placed at random"
         if self._is_chain:
             return f"a Markov chain on {among}, summed forward and redrawn backward"
-        units = "a single unit" if self.layout.lanes == 1 else f"{self.layout.lanes:,} independent units"
+        units = (
+            "a single unit"
+            if self.layout.lanes == 1
+            else f"{self.layout.lanes:,} independent units"
+        )
         return f"{units}, summed over {among} and redrawn exactly"
 
 
@@ -225,10 +235,16 @@ def match(model: Model, names: Collection[str]) -> DiscreteSum | None:
     candidates = Candidates(elements)
     neighbours = structure.neighbours(elements.incidence.values(), elements.size)
     costs = {}
-    for number, layout in enumerate(found := structure.layouts(neighbours, elements.size, _WIDEST_CELL)):
+    for number, layout in enumerate(
+        found := structure.layouts(neighbours, elements.size, _WIDEST_CELL)
+    ):
         states = math.prod(_radices(layout, candidates))
         passes = states ** (2 if layout.steps > 1 else 1)
         is_plate = layout.steps == layout.width == 1
         if is_plate or (passes <= _MOST_PASSES and states <= _MOST_STATES):
             costs[number] = passes
-    return DiscreteSum(elements, found[min(costs, key=costs.__getitem__)], candidates) if costs else None
+    return (
+        DiscreteSum(elements, found[min(costs, key=costs.__getitem__)], candidates)
+        if costs
+        else None
+    )

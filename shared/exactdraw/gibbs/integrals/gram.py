@@ -78,7 +78,9 @@ class Gram:
         _, effects = self._cells.expand(of_effects, point[:size])
         if not self._coefficients.size:
             return Matrices(effects, model.zeros(0, size), model.zeros(0, 0))
-        _, pull_back = be.vjp(lambda x: gradient_of(be, lambda x: self._energy(values, x), x), point)
+        _, pull_back = be.vjp(
+            lambda x: gradient_of(be, lambda x: self._energy(values, x), x), point
+        )
         (columns,) = be.vmap(pull_back)(model.array(np.eye(len(point) - size, len(point), size)))
         return Matrices(effects, columns[:, :size], columns[:, size:])
 
@@ -92,7 +94,9 @@ class Gram:
         found = (self._log_scale(values), energy, slope[:size], slope[size:], omitted)
         return values | {self._entry: _Statistics(matrices, point[size:], *found)}  # type: ignore[dict-item]
 
-    def add_to(self, values: Values, gradient: Array, precision: Precision) -> tuple[Array, Precision]:
+    def add_to(
+        self, values: Values, gradient: Array, precision: Precision
+    ) -> tuple[Array, Precision]:
         """Add the statement's share of the effects' gradient and precision."""
         known: _Statistics = values[self._entry]  # type: ignore[assignment]
         weight = self._model.be.xp.exp(-2 * self._log_scale(values))
@@ -131,7 +135,9 @@ class Gram:
         return self._cells.arrange(slope)
 
     def _point(self, values: Values) -> Array:
-        return self._model.be.xp.concat([self._effects.take(values), self._coefficients.take(values)])
+        return self._model.be.xp.concat(
+            [self._effects.take(values), self._coefficients.take(values)]
+        )
 
     def _log_scale(self, values: Values) -> Array:
         xp = self._model.be.xp
@@ -184,7 +190,11 @@ def _unknown_scale(model: Model, node: Node) -> Node | None:
     while node.size > 1:
         varying = [operand for operand in node.operands if operand.inputs]
         is_scaled = node.op is Op.MULTIPLY or (node.op is Op.DIVIDE and node.operands[0].inputs)
-        if len(varying) != 1 or varying[0] not in node.args or not (node.op is Op.COPY or is_scaled):
+        if (
+            len(varying) != 1
+            or varying[0] not in node.args
+            or not (node.op is Op.COPY or is_scaled)
+        ):
             return None
         node = varying[0]
     return node

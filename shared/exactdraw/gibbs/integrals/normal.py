@@ -52,7 +52,8 @@ class NormalIntegral(Integral):
         compressed = {term for found in self._grams for term in found.terms}
         self._terms = [term for term in elements.terms if term not in compressed]
         self._by_lane = [
-            SegmentSum(self.model, self.lane_of_rows(term), layout.lanes + 1) for term in self._terms
+            SegmentSum(self.model, self.lane_of_rows(term), layout.lanes + 1)
+            for term in self._terms
         ]
         self.passes = 2 * self._cells.passes + 3
         if layout.steps > 1:

@@ -36,11 +36,19 @@ class Evaluator:
         return key, context, self._numpy(position)
 
     def leave(
-        self, key: Key, context: Values, integrals: Any, surrogates: Any, position: np.ndarray, sweep: int
+        self,
+        key: Key,
+        context: Values,
+        integrals: Any,
+        surrogates: Any,
+        position: np.ndarray,
+        sweep: int,
     ) -> tuple[Key, Values, Any, float, list[np.ndarray]]:
         """The next key, the values, the integrals' tuning, their discrepancy and the free effects."""
         given = self._vector(np.append(position, sweep))
-        key, values, integrals, discrepancy, free = self._leave(key, context, integrals, surrogates, given)
+        key, values, integrals, discrepancy, free = self._leave(
+            key, context, integrals, surrogates, given
+        )
         return key, values, integrals, float(discrepancy), [self._numpy(x) for x in free]
 
     def value_and_grad(
@@ -54,7 +62,9 @@ class Evaluator:
         self, number: int, context: Values, surrogates: Any, position: np.ndarray, free: np.ndarray
     ) -> np.ndarray:
         """The gradient, in the unconstrained effects of one group, of all but their prior."""
-        slope = self._slopes[number](context, surrogates, self._vector(position), self._vector(free))
+        slope = self._slopes[number](
+            context, surrogates, self._vector(position), self._vector(free)
+        )
         return self._numpy(slope)
 
     def _enter_with_key(self, key: Key, *arguments: Any) -> tuple[Key, Values, Array]:
@@ -78,7 +88,9 @@ class Evaluator:
         value, gradient = be.value_and_grad(log_density, position)
         return be.xp.concat([value[None], gradient])
 
-    def _slope(self, number: int, context: Values, surrogates: Any, position: Array, free: Array) -> Array:
+    def _slope(
+        self, number: int, context: Values, surrogates: Any, position: Array, free: Array
+    ) -> Array:
         def log_likelihood(free: Array) -> Array:
             point = self._target.locate(context, surrogates, position, (number, free))
             prior = self._target.effects[number].log_prior(point.values, free)

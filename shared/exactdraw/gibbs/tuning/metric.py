@@ -41,7 +41,9 @@ def refit(metric: Metric, positions: np.ndarray, gradients: np.ndarray) -> Metri
         return metric
     scale, mixing, basis = metric
     if basis is not None:
-        ratio = np.sqrt((positions.std(axis=0) / scale + 0.1) / (gradients.std(axis=0) * scale + 0.1))
+        ratio = np.sqrt(
+            (positions.std(axis=0) / scale + 0.1) / (gradients.std(axis=0) * scale + 0.1)
+        )
         is_dense = (basis == 1).any(axis=1)
         scale = np.where(is_dense, scale, scale * np.clip(ratio, 1 / _MOST_CHANGE, _MOST_CHANGE))
     draws = positions / scale

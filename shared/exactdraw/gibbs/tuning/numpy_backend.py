@@ -31,7 +31,9 @@ class _NumPyBackend:
     def normal(self, key: np.random.Generator, shape: tuple[int, ...], like: Any) -> np.ndarray:
         return key.standard_normal(shape)
 
-    def while_loop(self, unfinished: Callable[..., Any], step: Callable[..., Any], state: Any) -> Any:
+    def while_loop(
+        self, unfinished: Callable[..., Any], step: Callable[..., Any], state: Any
+    ) -> Any:
         while unfinished(state):
             state = step(state)
         return state

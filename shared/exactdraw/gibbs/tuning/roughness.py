@@ -39,7 +39,10 @@ class Roughness:
             chosen = [line.conditionals.colours == turn for line in self._lines]
             profiles = []
             for distance in distances:
-                points = [x + distance * sd * flags for x, sd, flags in zip(free[-1], spreads, chosen, strict=True)]
+                points = [
+                    x + distance * sd * flags
+                    for x, sd, flags in zip(free[-1], spreads, chosen, strict=True)
+                ]
                 arguments = tuple(model.host.argument(x, model.like) for x in points)
                 profiles.append(be.to_numpy(self._profile(key, draws[-1], integrals, arguments)))
             if _has_valley(np.array(profiles, float)[:, np.concatenate(chosen)], model.eps):
@@ -49,7 +52,9 @@ class Roughness:
     def _free(self, key: Key, values: Values) -> tuple[Array, ...]:
         return tuple(line.coordinates.flatten(key, values) for line in self._lines)
 
-    def _log_densities(self, key: Key, values: Values, integrals: object, points: Sequence[Array]) -> Array:
+    def _log_densities(
+        self, key: Key, values: Values, integrals: object, points: Sequence[Array]
+    ) -> Array:
         names = [name for line in self._lines for name in line.coordinates.names]
         context = self._collapse.prepare(key, values, integrals, names)
         found = [

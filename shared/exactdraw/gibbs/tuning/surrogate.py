@@ -65,13 +65,17 @@ def fit(
     rows, columns = cells[..., None], cells[..., None, :]
     # In units of the widths, where it is safe to compare and to clip.
     blocks = np.array(falls)[colours[columns], rows] * widths[0][rows] * np.sign(steps)[columns]
-    is_measured = (rows >= 0) & (columns >= 0) & ((rows == columns) | (colours[rows] != colours[columns]))
+    is_measured = (
+        (rows >= 0) & (columns >= 0) & ((rows == columns) | (colours[rows] != colours[columns]))
+    )
     blocks = np.where(is_measured, blocks, 0.0)
     if not (np.isfinite(blocks).all() and np.isfinite(slope).all()):
         return None
     curvatures, axes = np.linalg.eigh((blocks + blocks.mT) / 2)
     blocks = axes * np.maximum(curvatures, _FLOOR)[..., None, :] @ axes.mT
-    precision = np.where((rows >= 0) & (columns >= 0), blocks / widths[0][rows] / widths[0][columns], 0.0)
+    precision = np.where(
+        (rows >= 0) & (columns >= 0), blocks / widths[0][rows] / widths[0][columns], 0.0
+    )
     return Surrogate(centre, slope, precision, leading, cross)
 
 

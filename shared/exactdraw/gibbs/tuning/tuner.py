@@ -47,7 +47,9 @@ class Tuner:
     is_alone: whether the block and its integrals cover every site, so that its density is fixed.
     """
 
-    def __init__(self, block: Block, evaluator: Evaluator, rng: np.random.Generator, is_alone: bool) -> None:
+    def __init__(
+        self, block: Block, evaluator: Evaluator, rng: np.random.Generator, is_alone: bool
+    ) -> None:
         self._block = block
         self._target = block.target
         self._evaluator = evaluator
@@ -69,7 +71,12 @@ class Tuner:
         """Climb from the first of `starts`, or from several if they may lead to different modes."""
         target = self._target
         self._integrals = self._evaluator.init(starts[0])
-        self._set_surrogates([surrogate.uninformed(g, np.ones(g.size), np.zeros(len(target.leading(k)))) for k, g in enumerate(target.effects)])
+        self._set_surrogates(
+            [
+                surrogate.uninformed(g, np.ones(g.size), np.zeros(len(target.leading(k))))
+                for k, g in enumerate(target.effects)
+            ]
+        )
         has_labels = any(each.has_labels for each in target.collapse.integrals)
         rivals = []
         for values in starts[: _RIVAL_STARTS if has_labels and not self._seeks_modes else 1]:
@@ -79,9 +86,13 @@ class Tuner:
         self._set_surrogates(surrogates)
         key, position = self._enter(key, values)
         if self._seeks_modes:
-            self.modes = modes.search(self._density, self._positions(key, position, starts), MOST_MODES)
+            self.modes = modes.search(
+                self._density, self._positions(key, position, starts), MOST_MODES
+            )
         if self.modes:
-            mode = self.modes[self._rng.choice(len(self.modes), p=softmax([m.log_mass for m in self.modes]))]
+            mode = self.modes[
+                self._rng.choice(len(self.modes), p=softmax([m.log_mass for m in self.modes]))
+            ]
         else:
             mode = modes.shape(self._density, position, target.dense, polish=not target.effects)
         self._metric = metric.from_widths(mode.widths, mode.mixing, metric.basis_of(target))
@@ -114,7 +125,9 @@ class Tuner:
         was_held_back = self._most_steps * self._step_size < self._length
         self._most_steps = _MOST_STEPS
         centres = self._slowest(positions)
-        self.correlation = max(centres, self._slowest(np.abs(positions - np.median(positions, axis=0))))
+        self.correlation = max(
+            centres, self._slowest(np.abs(positions - np.median(positions, axis=0)))
+        )
         if self._stack("diverging").any() and self._wanted_acceptance < _CAUTIOUS_ACCEPTANCE:
             self._wanted_acceptance = _CAUTIOUS_ACCEPTANCE
             return False
@@ -161,7 +174,9 @@ class Tuner:
         return trajectory.Settings(self._metric, self._step_size, self._length, self._most_steps)
 
     def _enter(self, key: Key, values: Values) -> tuple[Key, np.ndarray]:
-        key, self._context, position = self._evaluator.enter(key, values, self._integrals, self._host_surrogates)
+        key, self._context, position = self._evaluator.enter(
+            key, values, self._integrals, self._host_surrogates
+        )
         return key, position
 
     def _leave(self, key: Key, position: np.ndarray, sweep: int) -> tuple[Key, Values, Any]:
@@ -200,7 +215,9 @@ class Tuner:
                 break
         return key, values, height
 
-    def _positions(self, key: Key, first: np.ndarray, starts: Sequence[Values]) -> Iterator[np.ndarray]:
+    def _positions(
+        self, key: Key, first: np.ndarray, starts: Sequence[Values]
+    ) -> Iterator[np.ndarray]:
         yield first
         for k in self._rng.permutation(len(starts)):
             yield self._evaluator.enter(key, starts[k], self._integrals, self._host_surrogates)[2]
@@ -209,7 +226,11 @@ class Tuner:
         self._adaptations += 1
         if outcome.hit_wall:
             return
-        change = (float(outcome.acceptance) - self._wanted_acceptance) * 1.5 / math.sqrt(self._adaptations)
+        change = (
+            (float(outcome.acceptance) - self._wanted_acceptance)
+            * 1.5
+            / math.sqrt(self._adaptations)
+        )
         self._step_size = min(self._step_size * math.exp(change), 1.25 * self._length)
 
     def _stack(self, field: str) -> np.ndarray:
@@ -239,21 +260,36 @@ class Tuner:
             draws = np.array([draw.free[k] for draw in self.window])
             places = target.leading(k)
 
-            def slope_at(free: np.ndarray, leading: np.ndarray, k: int = k, places: np.ndarray = places) -> np.ndarray:
+            def slope_at(
+                free: np.ndarray, leading: np.ndarray, k: int = k, places: np.ndarray = places
+            ) -> np.ndarray:
                 position = reference.copy()
                 position[places] = leading
-                return self._evaluator.likelihood_slope(k, self._context, self._host_surrogates, position, free)
+                return self._evaluator.likelihood_slope(
+                    k, self._context, self._host_surrogates, position, free
+                )
 
             centre = draws.mean(axis=0)
-            spread = np.maximum(draws.std(axis=0), 100 * self._block.model.eps * np.abs(centre) + 1e-30)
-            fitted = surrogate.fit(self._rng, group, self._colours[k], slope_at, (centre, reference[places]), (spread, widths[places]))
+            spread = np.maximum(
+                draws.std(axis=0), 100 * self._block.model.eps * np.abs(centre) + 1e-30
+            )
+            fitted = surrogate.fit(
+                self._rng,
+                group,
+                self._colours[k],
+                slope_at,
+                (centre, reference[places]),
+                (spread, widths[places]),
+            )
             surrogates[k] = fitted or surrogates[k]
             self._set_surrogates(surrogates)
 
         # The effects are now in new coordinates, in which they should be standard.
         scale, mixing, basis = self._metric
         kept = np.count_nonzero(target.dense < target.plain.size)
-        scale = np.concatenate([scale[: target.plain.size], np.ones(target.size - target.plain.size)])
+        scale = np.concatenate(
+            [scale[: target.plain.size], np.ones(target.size - target.plain.size)]
+        )
         plain = metric.root((mixing @ mixing)[:kept, :kept])
         self._metric = metric.from_widths(scale, plain, basis)
 
@@ -269,18 +305,31 @@ class Tuner:
 
         # The chance of a move from each of the draws, with the tries taken from one pool.
         pool = fitted.draw(NUMPY, self._rng, 200)
-        weights = [np.array([log_density(x) for x in points]) - fitted.log_prob(NUMPY, points) for points in (pool, draws)]
+        weights = [
+            np.array([log_density(x) for x in points]) - fitted.log_prob(NUMPY, points)
+            for points in (pool, draws)
+        ]
         top = max(np.median(weights[1]), -1e300)
         tried, held = (np.exp(np.minimum(x - top, 300)) for x in weights)
         batch = self._rng.choice(tried, (len(held), 20, block.tries))
         total = batch.sum(axis=-1, keepdims=True) + 1e-300
-        chances = (batch / total * np.minimum(total / (total - batch + held[:, None, None] + 1e-300), 1)).sum(axis=-1).mean(axis=-1)
-        batches = math.ceil(math.log(_CORRELATION) / math.log1p(-np.clip(np.quantile(chances, 0.1), 1e-6, 0.99)))
+        chances = (
+            (batch / total * np.minimum(total / (total - batch + held[:, None, None] + 1e-300), 1))
+            .sum(axis=-1)
+            .mean(axis=-1)
+        )
+        batches = math.ceil(
+            math.log(_CORRELATION) / math.log1p(-np.clip(np.quantile(chances, 0.1), 1e-6, 0.99))
+        )
         steps = self._trajectories * (self._stack("steps").mean() + 1)
         overhead = block.model.host.call_cost / self._target.work
-        is_cheaper = batches * (block.tries + 1 + overhead) < _GRADIENT_COST * steps * (1 + overhead)
+        is_cheaper = batches * (block.tries + 1 + overhead) < _GRADIENT_COST * steps * (
+            1 + overhead
+        )
         is_needed = self.correlation > _CORRELATION + 0.15
-        carries_the_chain = self._is_alone and batches <= _MOST_BATCHES and (is_cheaper or is_needed)
+        carries_the_chain = (
+            self._is_alone and batches <= _MOST_BATCHES and (is_cheaper or is_needed)
+        )
         if not carries_the_chain:
             batches = min(batches, _MOST_BATCHES) if len(self.modes) > 1 else 0
         return proposal.padded(fitted, components), batches, carries_the_chain

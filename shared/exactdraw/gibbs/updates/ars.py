@@ -119,18 +119,26 @@ class Ars(Update):
             return self._line.log_densities(context, xp.where(chosen, point, start))
 
         wanted = chosen & (tuning.concavity < Concavity.NO_HULL)
-        placement = tangents.search(be, partial(self._tangents, density, chosen), *tuning[:2], wanted)
+        placement = tangents.search(
+            be, partial(self._tangents, density, chosen), *tuning[:2], wanted
+        )
         envelope = self._envelope(context, placement, tuning)
         drawn = self._reject(draw_key, density, envelope, start, wanted & placement.good)
 
         # The Metropolis step. Which elements go on to a slice step depends on no current value.
         old, new = (xp.where(x > 0, x, 0.0) for x in (drawn.start_excess, drawn.excess))
-        moved = ~xp.isnan(drawn.point) & (be.uniform(test_key, start.shape, start) < xp.exp(new - old))
+        moved = ~xp.isnan(drawn.point) & (
+            be.uniform(test_key, start.shape, start) < xp.exp(new - old)
+        )
         point = xp.where(moved, drawn.point, start)
         is_sound = placement.good & (tangents.is_concave(be, placement.tangents) | envelope.is_own)
-        is_suspect = (tuning.concavity >= Concavity.NOT_CONCAVE) | (clock.sweep % _SLICE_PERIOD == 0)
+        is_suspect = (tuning.concavity >= Concavity.NOT_CONCAVE) | (
+            clock.sweep % _SLICE_PERIOD == 0
+        )
         width = random_width(model, width_key, tuning.moments.variance)
-        point = slice_step(model, slice_key, density, point, width, chosen & (~is_sound | is_suspect))
+        point = slice_step(
+            model, slice_key, density, point, width, chosen & (~is_sound | is_suspect)
+        )
 
         def learned() -> Tuning:
             too_low = xp.maximum(old, new) > self._rounding(placement)
@@ -150,7 +158,9 @@ class Ars(Update):
 
         return self.be.value_and_grad(of_chosen, points)
 
-    def _envelope(self, context: Values, placement: tangents.Placement, tuning: Tuning) -> _Envelope:
+    def _envelope(
+        self, context: Values, placement: tangents.Placement, tuning: Tuning
+    ) -> _Envelope:
         """The hull on the site's own scale where the conditional is concave there."""
         xp = self.xp
         if not self._has_own_scale:
@@ -231,7 +241,15 @@ class Ars(Update):
         is_early = clock.sweep <= clock.num_warmup // 2
         return Tuning(
             xp.where(placement.good, blend(model, tuning.centre, centre, 2 * rate), moments.mean),
-            xp.where(placement.good, blend(model, tuning.scale, scale, 2 * rate), xp.sqrt(moments.variance)),
+            xp.where(
+                placement.good,
+                blend(model, tuning.scale, scale, 2 * rate),
+                xp.sqrt(moments.variance),
+            ),
             moments,
-            xp.where(is_early & (clock.sweep % 8 == 0) | (clock.sweep == clock.num_warmup // 2), 0.0, concavity),
+            xp.where(
+                is_early & (clock.sweep % 8 == 0) | (clock.sweep == clock.num_warmup // 2),
+                0.0,
+                concavity,
+            ),
         )

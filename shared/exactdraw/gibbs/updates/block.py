@@ -49,7 +49,9 @@ class Block(Update):
         # As many tries as cost about what the call itself does.
         self.tries = min(max(target.model.host.call_cost // target.work, _TRIES[0]), _TRIES[1])
         self.label = "block"
-        how = "independent proposals or short trajectories" if self.proposes else "short trajectories"
+        how = (
+            "independent proposals or short trajectories" if self.proposes else "short trajectories"
+        )
         reason = f"{target.size:,} values moved together by {how}, fitted in warm-up"
         super().__init__(target.collapse.model, target.names, reason)
 
@@ -66,7 +68,9 @@ class Block(Update):
             log_densities = partial(self.model.map, log_density, work=target.work)
 
             def propose(key: Key, state: tuple[Array, Array]) -> tuple[Array, Array]:
-                return independent.step(be, key, log_densities, tuning.proposal, self.tries, state[0])
+                return independent.step(
+                    be, key, log_densities, tuning.proposal, self.tries, state[0]
+                )
 
             position, accepted = self._repeat(proposal_key, tuning.batches, propose, (start, zero))
 
@@ -76,7 +80,9 @@ class Block(Update):
             end = trajectory.step(be, key, gradient, tuning.trajectory, position)
             return end.position, end.acceptance, diverging | end.diverging, steps + end.steps
 
-        count = xp.where(self.model.array(clock.sweep) % tuning.period == 0, tuning.trajectories, 0.0)
+        count = xp.where(
+            self.model.array(clock.sweep) % tuning.period == 0, tuning.trajectories, 0.0
+        )
         state = (position, zero, zero > 0, zero)
         position, acceptance, diverging, steps = self._repeat(trajectory_key, count, travel, state)
 
@@ -102,7 +108,9 @@ class Block(Update):
     def assignments(self) -> list[Assignment]:
         standardised = [name for group in self.target.effects for name in group.names]
         plain = [name for name in self.sites if name not in standardised]
-        how = "; standardised by their approximate conditional, so that they follow their parameters"
+        how = (
+            "; standardised by their approximate conditional, so that they follow their parameters"
+        )
         return [
             *self.target.collapse.assignments(),
             Assignment(self.label, plain, self.reason),
@@ -116,4 +124,6 @@ class Block(Update):
             key, move_key = self.be.split(loop[1])
             return loop[0] + 1, key, move(move_key, loop[2])
 
-        return self.be.while_loop(lambda loop: loop[0] < count, again, (self.model.like, key, state))[2]
+        return self.be.while_loop(
+            lambda loop: loop[0] < count, again, (self.model.like, key, state)
+        )[2]

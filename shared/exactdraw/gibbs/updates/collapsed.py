@@ -16,7 +16,9 @@ class Collapsed(Update):
     checked: whether the pilot run must check the algebra of the integrals.
     """
 
-    def __init__(self, collapse: Collapse, inner: Update | None = None, checked: bool = True) -> None:
+    def __init__(
+        self, collapse: Collapse, inner: Update | None = None, checked: bool = True
+    ) -> None:
         super().__init__(collapse.model, inner.sites if inner else (), "")
         self._collapse = collapse
         self._inner = inner
@@ -36,7 +38,9 @@ class Collapsed(Update):
             step = self._inner.step(inner_key, step.values, inner_tuning, clock)
         values, discrepancy = self._collapse.redraw(redraw_key, step.values)
         statistics = step.statistics | ({"discrepancy": discrepancy} if clock.is_pilot else {})
-        return Step(values, (self._collapse.learn(values, integrals, clock), step.tuning), statistics)
+        return Step(
+            values, (self._collapse.learn(values, integrals, clock), step.tuning), statistics
+        )
 
     def assignments(self) -> Sequence[Assignment]:  # type: ignore[override]
         if self._inner:

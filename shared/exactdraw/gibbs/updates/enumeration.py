@@ -36,7 +36,9 @@ class Enumeration(Update):
         window_key, uniform_key = be.split(key)
         context = self._conditionals.prepare(values)
         window = self._candidates.window(window_key, values, tuning)
-        options, log_weights = self._candidates.at(window, model.array(np.arange(self._count)[:, None]))
+        options, log_weights = self._candidates.at(
+            window, model.array(np.arange(self._count)[:, None])
+        )
         uniform = be.uniform(uniform_key, (self._elements.size,), model.like)
 
         def draw(chosen: Array, now: Array) -> Array:

@@ -65,7 +65,9 @@ def slice_step(
         )
 
     first = _Search(key, -place * width, (1 - place) * width, start, start, chosen, model.like)
-    return be.while_loop(lambda s: xp.any(s.searching) & (s.tries < _MOST_TRIES), attempt, first).point
+    return be.while_loop(
+        lambda s: xp.any(s.searching) & (s.tries < _MOST_TRIES), attempt, first
+    ).point
 
 
 def random_width(model: Model, key: Key, variance: Array) -> Array:
@@ -97,7 +99,9 @@ class Slices(Update):
             return key, slice_step(model, here, density, state[1], width, chosen)
 
         _, point = line.conditionals.each_colour(context, slide, (key, start))
-        tuning = clock.learn(model, lambda: tuning.add(model, point, learning_rate(model, clock)), tuning)
+        tuning = clock.learn(
+            model, lambda: tuning.add(model, point, learning_rate(model, clock)), tuning
+        )
         return Step(line.leave(context, start, point), tuning, {})
 
 
@@ -109,7 +113,9 @@ class AngleSlices(Update):
     def __init__(self, model: Model, sites: Sequence[str]) -> None:
         self._elements = Elements(model, sites)
         self._conditionals = Conditionals(self._elements)
-        super().__init__(model, sites, f"angles, moved around the circle; {self._conditionals.describe()}")
+        super().__init__(
+            model, sites, f"angles, moved around the circle; {self._conditionals.describe()}"
+        )
 
     def step(self, key: Key, values: Values, tuning: tuple[()], clock: Clock) -> Step:
         context = self._conditionals.prepare(values)
@@ -125,5 +131,7 @@ class AngleSlices(Update):
             turn = self.model.like + math.tau
             return key, wrap(slice_step(self.model, here, density, state[1], turn, chosen))
 
-        _, angle = self._conditionals.each_colour(context, slide, (key, self._elements.take(values)))
+        _, angle = self._conditionals.each_colour(
+            context, slide, (key, self._elements.take(values))
+        )
         return Step(self._elements.put(values, angle), (), {})

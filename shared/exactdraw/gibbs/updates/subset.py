@@ -38,7 +38,10 @@ class SubsetDraw(Update):
         if site.kind is Kind.COINS:
             drawn = be.uniform(key, site.shape, logits) < be.sigmoid(logits)
         else:
-            bounds = [model.index(model.get(values, factor.parameters[b])) for b in ("at_least", "at_most")]
+            bounds = [
+                model.index(model.get(values, factor.parameters[b]))
+                for b in ("at_least", "at_most")
+            ]
             groups = {} if site.groups is None else {"groups": site.groups}
             drawn = counts.draw(be, key, logits, *bounds, **groups)
         return Step(elements.with_site(values, name, drawn), (), {})

@@ -79,7 +79,9 @@ def step(
     # The first pass does not move, so that the gradient is traced only once.
     def leapfrog(phase: _Phase) -> _Phase:
         is_first = phase.steps < 0
-        position = phase.position + xp.where(is_first, 0.0, size) * metric.scale * metric.mix(phase.momentum)
+        position = phase.position + xp.where(is_first, 0.0, size) * metric.scale * metric.mix(
+            phase.momentum
+        )
         log_density, gradient = value_and_grad(position)
         gradient = xp.where(xp.isfinite(gradient), gradient, 0.0)
         kick = size / 2 * metric.mix(metric.scale * gradient)
@@ -88,7 +90,15 @@ def step(
         first_energy = xp.where(is_first, energy, phase.first_energy)
         first_gradient = xp.where(is_first, gradient, phase.first_gradient)
         error = xp.where(is_first, 0.0, energy - first_energy)
-        return _Phase(phase.steps + 1, position, momentum + kick, gradient, first_gradient, first_energy, error)
+        return _Phase(
+            phase.steps + 1,
+            position,
+            momentum + kick,
+            gradient,
+            first_gradient,
+            first_energy,
+            error,
+        )
 
     zero = xp.zeros_like(time)
     momentum = be.normal(momentum_key, start.shape, start)
@@ -100,7 +110,9 @@ def step(
     acceptance = xp.where(end.error < DIVERGENCE, xp.exp(-xp.clip(end.error, min=0.0)), 0.0)
     accepted = test < acceptance
     # A step that leaves the support is as long as any other, but one that overflows is far longer.
-    hit_wall = (end.error == math.inf) & (xp.sum(end.momentum**2) < DIVERGENCE + 2 * xp.sum(momentum**2))
+    hit_wall = (end.error == math.inf) & (
+        xp.sum(end.momentum**2) < DIVERGENCE + 2 * xp.sum(momentum**2)
+    )
     return Outcome(
         xp.where(accepted, end.position, start),
         xp.where(accepted, end.gradient, end.first_gradient),
