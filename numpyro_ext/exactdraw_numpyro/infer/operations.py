@@ -28,6 +28,7 @@ _OPS = {
     **dict.fromkeys(["broadcast_in_dim", "reshape", "squeeze", "transpose", "copy"], Op.COPY),
     **dict.fromkeys(["add", "add_any"], Op.ADD),
     **dict.fromkeys(["lt", "le"], Op.LESS),
+    **dict.fromkeys(["min", "max", "reduce_min", "reduce_max"], Op.EXTREME),
     "sub": Op.SUBTRACT,
     "neg": Op.NEGATE,
     "mul": Op.MULTIPLY,

@@ -54,6 +54,7 @@ _ARITHMETIC = {
     **dict.fromkeys(_PRODUCTS, Op.PRODUCT),
     **dict.fromkeys(["cumsum", "mean"], Op.ACCUMULATE),
     **dict.fromkeys(["sigmoid", "_softmax"], Op.SIGMOID),
+    **dict.fromkeys(["amin", "amax", "minimum", "maximum"], Op.EXTREME),
     "add": Op.ADD,
     "sub": Op.SUBTRACT,
     "neg": Op.NEGATE,

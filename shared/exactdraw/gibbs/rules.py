@@ -213,7 +213,11 @@ def _targets(planning: Planning, names: Sequence[str]) -> list[Target]:
         else Collapse(model)
     )
     left = [name for name in planning.of_kind(names, CONTINUOUS) if name not in collapse.names]
-    return [Target(collapse, left, find_effects(model, left))]
+    turns = collapsing.crossed(model, [*collapse.names, *left], collapse) if planning.settings.alternate else []
+    return [
+        Target(each, moving, find_effects(model, moving, each.names))
+        for each, moving in turns or [(collapse, left)]
+    ]
 
 
 def _is_count(model: Model, name: str) -> bool:

@@ -133,8 +133,11 @@ class Effects:
         return total + xp.sum(constrained.log_jacobian) + 0 * xp.sum(free)
 
 
-def find_effects(model: Model, names: Sequence[str]) -> list[Effects]:
-    """The sites of a block that gain by being standardised, in groups, parents first."""
+def find_effects(model: Model, names: Sequence[str], hidden: Collection[str] = ()) -> list[Effects]:
+    """The sites of a block that gain by being standardised, in groups, parents first.
+
+    The change of variables may not depend on the `hidden` sites, which are integrated out.
+    """
     if model.opaque:
         return []
     supports = {parent for name in names for parent in model.support_parents(name)}
@@ -143,11 +146,12 @@ def find_effects(model: Model, names: Sequence[str]) -> list[Effects]:
         for name in names
         if model.sites[name].kind in (Kind.REAL, Kind.BOUNDED)
         and name not in supports
+        and model.parents(name).isdisjoint(hidden)
         and _is_hierarchical(model, name, names)
     ]
     groups: list[list[str]] = []
     while left:
-        chosen, _ = normal.grow(model, left, partial(_layout, model, later=()))
+        chosen, _ = normal.grow(model, left, partial(_layout, model, later=hidden))
         if not chosen:
             break
         if sum(len(model.active(name)) for name in chosen) > 1:
@@ -163,14 +167,17 @@ def find_effects(model: Model, names: Sequence[str]) -> list[Effects]:
         groups.sort(key=lambda group: min(map(order.index, group)))
     else:
         groups.reverse()
-    found = []
+    found: list[Effects] = []
     for k, group in enumerate(groups):
-        later = [name for other in groups[k + 1 :] for name in other]
+        later = [*hidden, *(name for other in groups[k + 1 :] for name in other)]
         if layout := _layout(model, group, later):
             found.append(
                 Effects(Coordinates(model, group), layout, _prior_terms(model, group, later))
             )
-    return found
+    # The plain sites are mapped first, so their own maps may not wait for an effect.
+    standardised = {name for effects in found for name in effects.names}
+    waiting = (model.transform_parents(name) for name in names if name not in standardised)
+    return found if all(map(standardised.isdisjoint, waiting)) else []
 
 
 def _is_hierarchical(model: Model, name: str, block: Collection[str]) -> bool:

@@ -1,11 +1,15 @@
-"""Draws from the standard laws that exact updates need."""
+"""Draws from the standard laws that exact updates need, and their normalisers."""
 
 import math
+from functools import reduce
 
 from exactdraw.backend import Array, Backend, Key
 
 # Each try is accepted at least 19 times in 20.
 _GAMMA_TRIES = 32
+_FEW_TERMS = 4
+# In standard deviations. A little further out, the normal CDF underflows in float32.
+_FAR_TAIL = 11.0
 
 
 def choose(be: Backend, log_weights: Array, uniform: Array, axis: int = 0) -> Array:
@@ -50,3 +54,53 @@ def log_gamma(be: Backend, key: Key, shape: Array) -> Array:
         lambda s: xp.any(s[2]) & (s[3] < _GAMMA_TRIES), attempt, start
     )
     return xp.log(centre) + log_cube + xp.log(be.uniform(boost_key, shape.shape, shape)) / shape
+
+
+def log_sum(be: Backend, x: Array, axis: int) -> Array:
+    """log(sum(exp(x))), whose gradient is 0 and not NaN where all of `x` is -inf."""
+    xp = be.xp
+    # A few terms are written out, so that the compiler can fuse them with their neighbours.
+    parts = xp.unstack(x, axis=axis) if x.shape[axis] <= _FEW_TERMS else ()
+    top = be.stop_gradient(reduce(xp.maximum, parts) if parts else xp.max(x, axis=axis))
+    shift = xp.where(top > -math.inf, top, 0.0)
+    if parts:
+        total = reduce(xp.add, (xp.exp(part - shift) for part in parts))
+    else:
+        total = xp.sum(xp.exp(x - xp.expand_dims(shift, axis=axis)), axis=axis)
+    return top + xp.log(xp.where(top > -math.inf, total, 1.0))
+
+
+def log_normal_mass(be: Backend, low: Array | None, high: Array | None) -> Array:
+    """The log of a standard normal's mass between two ends, of which one may be None for infinity."""
+    if low is None or high is None:
+        return _log_normal_cdf(be, -low if high is None else high)  # type: ignore[operator]
+    xp = be.xp
+    is_upper = low + high > 0
+    outer = _log_normal_cdf(be, xp.where(is_upper, -high, low))
+    inner = _log_normal_cdf(be, xp.where(is_upper, -low, high))
+    is_empty = outer >= inner
+    mass = inner + xp.log(-xp.expm1(xp.where(is_empty, -1.0, outer - inner)))
+    return xp.where(is_empty, -math.inf, mass)
+
+
+def truncated_normal(be: Backend, uniform: Array, low: Array, high: Array) -> Array:
+    """Standard normal draws between `low` and `high`, by inversion, however far in a tail."""
+    xp = be.xp
+    is_upper = low + high > 0
+    outer = _log_normal_cdf(be, xp.where(is_upper, -high, low))
+    inner = _log_normal_cdf(be, xp.where(is_upper, -low, high))
+    log_p = inner + xp.log(uniform + (1 - uniform) * xp.exp(outer - inner))
+    far = -xp.sqrt(-2 * log_p - xp.log(-2 * math.tau * log_p))
+    far = far + (_log_normal_cdf(be, far) - log_p) / (far + 1 / far)
+    x = xp.where(log_p > -(_FAR_TAIL**2) / 2, be.ndtri(xp.exp(log_p)), far)
+    return xp.where(is_upper, -x, x)
+
+
+def _log_normal_cdf(be: Backend, x: Array) -> Array:
+    """Far in the tail, the density times a continued fraction for Mills' ratio."""
+    xp = be.xp
+    is_far = x < -_FAR_TAIL
+    t = xp.where(is_far, -x, _FAR_TAIL)
+    mills = 1 / (t + 1 / (t + 2 / (t + 3 / (t + 4 / (t + 5 / t)))))
+    near = be.erfc(xp.where(is_far, 0.0, -x / math.sqrt(2))) / 2
+    return xp.log(xp.where(is_far, mills / math.sqrt(math.tau), near)) - xp.where(is_far, t**2 / 2, 0.0)

@@ -107,6 +107,11 @@ class Model:
         factor = self.factors[name]
         return {key for end in (factor.low, factor.high) if end for key in end.inputs}
 
+    def transform_parents(self, name: str) -> set[str]:
+        """The latent sites on which the map of `name` to the unconstrained scale depends."""
+        powers = {key for edge in self.edges[name] for key in edge.power.inputs}
+        return powers | self.support_parents(name)
+
     def active(self, name: str) -> np.ndarray:
         """The coordinates of a site that matter: all but those of weight 0 on which no term rests."""
         if name not in self._active:
@@ -207,7 +212,9 @@ class Model:
         read = partial(self._read, _outline(example))
         if not self.opaque:
             try:
-                return self.host.trace(read, values)
+                nodes = self.host.trace(read, values)
+                graph.drop_idle_selections(self.be, nodes.values())
+                return nodes
             except UntraceableError:
                 self.opaque = True
         return opaque_graph(self.host, read, example)

@@ -174,6 +174,21 @@ def downstream(
     return ancestry(depending(outputs), lambda node: depending(parents(node)))
 
 
+def drop_idle_selections(be: Backend, outputs: Iterable[Node]) -> None:
+    """Turn each `where` that always takes the same side, as a passed check does, into that side."""
+    for node in ancestry(outputs):
+        condition = known(be, node.controls[0]) if node.op is Op.SELECT else None
+        if condition is None or (condition.any() and not condition.all()):
+            continue
+        taken = node.operands[0 if condition.all() else 1]
+        if taken.shape == node.shape and taken.inputs and taken in node.args:
+            node.run = lambda x: x
+            node.args = node.operands = [taken]
+            node.op = Op.COPY
+            node.controls = ()
+            node.links = broadcasting([taken], len(node.shape))
+
+
 def work(outputs: Iterable[Node]) -> int:
     """The number of elements computed on the way to `outputs`, as a measure of their cost."""
     return sum(node.size for node in ancestry(outputs))

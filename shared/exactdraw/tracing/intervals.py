@@ -39,7 +39,7 @@ def interval(be: Backend, output: Node, inputs: Mapping[Any, Interval]) -> Inter
 
 def _apply(be: Backend, node: Node, operands: list[Interval]) -> Interval:
     op = node.op
-    if op in (Op.COPY, Op.SELECT):
+    if op in (Op.COPY, Op.SELECT, Op.EXTREME):
         return _hull(*(end for operand in operands for end in operand))
     if op is Op.MOVE:
         return _hull(0.0, *(end for operand in operands for end in operand))

@@ -14,6 +14,8 @@ class Op(Enum):
     """Each element is one of the operands' elements, or 0: indexing, slicing, joining."""
     SELECT = auto()
     """The first operand where the only control is true, and the second elsewhere."""
+    EXTREME = auto()
+    """The least or the greatest of some of the operands' elements."""
     SUM = auto()
     """A sum over some axes."""
     ACCUMULATE = auto()

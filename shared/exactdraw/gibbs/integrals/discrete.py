@@ -79,7 +79,7 @@ class DiscreteSum(Integral):
 
     def log_marginal(self, values: Values) -> Array:
         table, offset = self._table(values)
-        by_lane = _log_sum(self, self._forward(table)[-1], axis=0) + offset
+        by_lane = variates.log_sum(self.be, self._forward(table)[-1], axis=0) + offset
         rows = summing.arrays(self.model, values, list(self._outside))
         outside = sum(
             (
@@ -113,7 +113,7 @@ class DiscreteSum(Integral):
         previous = xp.concat([0 * states[:1], states[:-1]]) if self._is_chain else 0
         flat = xp.reshape(table, (self.layout.steps, -1, self.layout.lanes))
         path = be.gather(flat, (previous * self.states + states)[:, None], axis=1)
-        log_total = _log_sum(self, forward[-1], axis=0)
+        log_total = variates.log_sum(self.be, forward[-1], axis=0)
         # A lane with no possible state, as in a bad start, stays as it is.
         is_possible = (log_total > -math.inf)[self.model.index(self._cell % self.layout.lanes)]
         new = xp.where(is_possible, new, self.elements.take(values))
@@ -185,7 +185,7 @@ class DiscreteSum(Integral):
             return table[:, 0]
 
         def join(a: tuple[Array], b: tuple[Array]) -> tuple[Array]:
-            return (_log_sum(self, a[0][..., None, :] + b[0][..., None, :, :, :], axis=-3),)
+            return (variates.log_sum(self.be, a[0][..., None, :] + b[0][..., None, :, :, :], axis=-3),)
 
         return self.be.prefix(join, (table[0, :1],), (table[1:],))[0][:, 0]
 
@@ -201,25 +201,6 @@ class DiscreteSum(Integral):
             else f"{self.layout.lanes:,} independent units"
         )
         return f"{units}, summed over {among} and redrawn exactly"
-
-
-def _log_sum(integral: Integral, x: Array, axis: int) -> Array:
-    """log(sum(exp(x))), whose gradient is 0 and not NaN where all of `x` is -inf."""
-    xp = integral.xp
-    parts = xp.unstack(x, axis=axis) if x.shape[axis] <= 4 else None
-    if parts is None:
-        top = xp.max(x, axis=axis)
-    else:
-        top = parts[0]
-        for part in parts[1:]:
-            top = xp.maximum(top, part)
-    top = integral.be.stop_gradient(top)
-    shift = xp.where(top > -math.inf, top, 0.0)
-    if parts is None:
-        total = xp.sum(xp.exp(x - xp.expand_dims(shift, axis=axis)), axis=axis)
-    else:
-        total = sum(xp.exp(part - shift) for part in parts)
-    return top + xp.log(xp.where(top > -math.inf, total, 1.0))
 
 
 def _radices(layout: Layout, candidates: Candidates) -> list[int]:
