@@ -90,7 +90,7 @@ ROWS = {"C11": fishers_law, "C12": partial_credit}
 def counts(size):
     """Logits, and counts that are a little above what `BASES` expect of them."""
     rng = np.random.default_rng(size)
-    return rng.normal(size=size) / 2 - 1, 1.0 + rng.binomial(8, 0.5, size)
+    return rng.normal(size=size) / 2 - 1, np.resize([4.0, 6.0], size)
 
 
 BASES = {
@@ -120,11 +120,11 @@ def timed(law_name, law_of, size_of, sizes, inputs, names):
     return [member(f"{law_name}.{n}", size_of, sizes, partial(call, n), inputs) for n in names]
 
 
-def of_sum(base, names):
+def of_sum(base, names, sizes=(10, 1000, 10_000)):
     def law_of(host, logits, y):
         return host.ed.TruncatedSum(BASES[base](host, logits), exactly=5 * len(y))
 
-    return timed(f"TruncatedSum({base})", law_of, "counts", (10, 1000, 10_000), counts, names)
+    return timed(f"TruncatedSum({base})", law_of, "counts", sizes, counts, names)
 
 
 def of_count(names, **bounds):
@@ -138,7 +138,7 @@ def of_count(names, **bounds):
 SHARED = [GRADIENT, "sample", "log_normalizer", "mean", "variance", "entropy"]
 MEMBERS = [
     *of_sum("Binomial", SHARED),
-    *of_sum("GammaPoisson", [GRADIENT, "sample"]),
+    *of_sum("GammaPoisson", [GRADIENT, "sample"], sizes=(10, 100, 1000)),
     *timed(
         "TruncatedSum(Categorical)",
         given_scores,

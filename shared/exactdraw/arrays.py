@@ -70,6 +70,16 @@ def snap(be: Backend, x: Array, value: Array) -> Array:
     return be.stop_gradient(value) + (x - be.stop_gradient(x))
 
 
+def safe_log(be: Backend, x: Array) -> Array:
+    """log x, or -inf, with derivatives that do not overflow where a result leaves it unused."""
+    xp = be.xp
+    positive = x > 0
+    x = xp.where(positive, x, 1)
+    constant = be.stop_gradient(x)
+    # XLA would rewrite the derivative of log(x / constant) with their product, which underflows.
+    return xp.where(positive, xp.log(constant) + xp.log1p((x - constant) / constant), -math.inf)
+
+
 def nan_unless(be: Backend, valid: Array, x: Array, event_dim: int = 0) -> Array:
     """`x` with NaN, or -1 if it holds integers, in the rows that are not valid."""
     blank = math.nan if be.xp.isdtype(x.dtype, "real floating") else -1

@@ -99,7 +99,7 @@ def test_expand_to_a_narrower_shape_does_as_the_host_does(host):
         if host.name == "numpyro":
             assert d.expand((2, 1)).batch_shape == (2, 4)
         else:
-            with pytest.raises(ValueError, match="Cannot expand"):
+            with pytest.raises(ValueError, match="Cannot broadcast"):
                 d.expand((2, 1))
 
 

@@ -55,7 +55,7 @@ def test_errors_of_single_counts_and_of_members(single_host):
         host.ed.TruncatedSum(rates.to_event(1), exactly=3)
     with pytest.raises(ValueError, match="last axis must hold the 2 counts"):
         host.ed.TruncatedSum(rates, exactly=3).log_prob([1, 1, 1])
-    with pytest.raises(ValueError, match="Cannot expand"):
+    with pytest.raises(ValueError, match="Cannot broadcast"):
         host.ed.TruncatedCount(rates).expand([])
 
 

@@ -3,11 +3,12 @@
 import itertools
 import math
 
+import jax
 import numpy as np
 import pytest
 import torch
 
-from examples.hosts import Pyro
+from examples.hosts import NumPyro, Pyro
 from tests.sums.oracle import assert_close, make_base
 
 SIZES = np.array([2.0, 4, 3])
@@ -131,3 +132,15 @@ def test_far_tails_give_finite_derivatives_that_are_the_moments(kind):
     curvature = host.hessian(lambda t: law_of(t).log_normalizer)(logits).diagonal()
     assert_close(host, curvature, law.variance.numpy())
     assert host.grad(lambda t: law_of(t).entropy())(logits).isfinite().all()
+
+
+def test_tiny_rates_under_xlas_optimisations():
+    host = NumPyro("float32")
+    jax.config.update("jax_disable_most_optimizations", False)
+
+    def log_prob(log_rate):
+        return host.ed.TruncatedCount(
+            host.dist.Poisson(host.xp.exp(log_rate)), at_least=1
+        ).log_prob(3)
+
+    assert_close(host, host.jit(host.grad(log_prob))(-60.0), 2.0)

@@ -11,6 +11,7 @@ from numpyro.contrib.control_flow import scan
 from scipy import stats
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from examples.hosts import Pyro
 from tests.sums.oracle import assert_close, make_base
 
 
@@ -114,3 +115,29 @@ def test_log_prob_and_support_read_no_values_in_torch(pyro_host, kind, single):
     with WithoutReading():
         recorded = members(logits[1], values[1], lows[1])
     torch.testing.assert_close(recorded, expected[1])
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("kind", ["Poisson", "GammaPoisson"])
+def test_gradients_under_torchscript(pyro_host, kind):
+    def log_prob(rate):
+        given = {"concentration": rate + 1} if kind == "GammaPoisson" else {}
+        base = make_base(pyro_host, kind, rate=rate, **given)
+        return pyro_host.ed.TruncatedSum(base, at_least=4, at_most=9).log_prob(torch.tensor([1, 4]))
+
+    traced = torch.jit.trace(log_prob, torch.ones(2, requires_grad=True), check_trace=False)
+    rate = torch.tensor([0.1, 9.0])
+    # TorchScript switches to its own derivatives after it has profiled a call.
+    for _ in range(3):
+        torch.testing.assert_close(pyro_host.grad(traced)(rate), pyro_host.grad(log_prob)(rate))
+
+
+def test_torch_keeps_its_tails_and_its_precision():
+    host = Pyro("float32")
+    base = host.dist.Binomial(3, logits=torch.tensor(20.0))
+    assert base.probs == 1
+    law = host.ed.TruncatedCount(base.expand([1]), at_least=1)
+    assert_close(host, law.log_prob(1.0), [np.log(3) - 40])
+    with torch.autocast("cpu", torch.bfloat16):
+        variance = host.ed.TruncatedSum(host.dist.Poisson(torch.ones(3)), exactly=60).variance
+    assert_close(host, variance, np.full(3, 60 * 2 / 9))

@@ -1,7 +1,6 @@
 """What the truncated counts share: reading the base, the pytree, and the support of a sum."""
 
 import copy
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn, Self
@@ -16,7 +15,6 @@ from numpyro.distributions.util import array_equiv
 
 from exactdraw.backend import Shape
 from exactdraw.counts.arguments import expanded_shape
-from exactdraw.counts.inputs import to_array
 from exactdraw.sums import arguments, support
 from exactdraw.sums.law import Law
 from exactdraw_numpyro.backend import JAX
@@ -52,7 +50,8 @@ def _flatten(law: Law) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     bounds = law.at_least, law.at_most
     arrays = tuple(None if type(bound) in (int, float) else bound for bound in bounds)
     numbers = tuple(bound if type(bound) in (int, float) else None for bound in bounds)
-    return (law.parameters, arrays, law.active), (law.kind, numbers, law.exact, law.zero_truncated)
+    flags = law.exact, law.zero_truncated, law.is_short
+    return (law.parameters, arrays, law.active), (law.kind, numbers, *flags)
 
 
 def _unflatten(static: tuple[Any, ...], children: tuple[Any, ...]) -> Law:
@@ -122,31 +121,13 @@ def _(d: CountDistribution) -> CountDistribution:
     return new
 
 
-class BoundedSum(constraints.Constraint):
-    """Vectors of whole numbers from 0 to `upper_bound` with `at_least <= sum(x) <= at_most`.
+class BoundedSum(support.SumSupport, constraints.Constraint):
+    """The support of `TruncatedSum`."""
 
-    A bound that is absent is infinite. Where `active` is given and false, the count is 0.
-    """
-
-    is_discrete = True
-    event_dim = 1
-    lower_bound = 0
     _FIELDS = ("at_least", "at_most", "upper_bound", "active")
 
-    def __init__(
-        self, at_least: Any, at_most: Any, upper_bound: Any = math.inf, active: Any = None
-    ) -> None:
-        self.at_least = at_least
-        self.at_most = at_most
-        self.upper_bound = upper_bound
-        self.active = active
-
     def __call__(self, x: Any) -> Array:
-        bounds = self.at_least, self.at_most, self.upper_bound
-        return support.contains(JAX, to_array(JAX, x), *bounds, self.active)
-
-    def __repr__(self) -> str:
-        return f"BoundedSum(at_least={self.at_least}, at_most={self.at_most})"
+        return self.contains(JAX, x)
 
     def feasible_like(self, prototype: Array) -> Array:
         prototype = jnp.asarray(prototype)

@@ -101,9 +101,11 @@ class TruncatedSum(CountDistribution):
         return self._compute(truncated_sum.entropy, choices=self._widths())
 
     def _widths(self) -> Choices:
-        return arguments.table_widths(
-            JAX, self._law, lambda: compiled(truncated_sum.needed_widths)(self._traced_law())
-        )
+        def needed() -> Array:
+            with jax.ensure_compile_time_eval():
+                return compiled(truncated_sum.needed_widths)(self._traced_law())
+
+        return arguments.table_widths(JAX, self._law, needed)
 
 
 class TruncatedCount(CountDistribution):

@@ -1,7 +1,6 @@
 """What the truncated counts share: reading the base, the batch shape, and the support of a sum."""
 
 import copy
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Self
 
@@ -15,7 +14,6 @@ from torch.distributions import Distribution, biject_to, constraints, transform_
 from exactdraw.arrays import shape_of
 from exactdraw.backend import Shape
 from exactdraw.counts.arguments import expanded_shape
-from exactdraw.counts.inputs import to_array
 from exactdraw.sums import arguments, support
 from exactdraw.sums.law import RANGES, Law
 from exactdraw_pyro.backend import TORCH
@@ -38,8 +36,10 @@ def read_base(base: Any) -> arguments.Base:
         arguments.refuse_base(base)
     kind = _KINDS[type(base)]
     names = [name for name in RANGES[kind] if name not in ("probs", "logits")]
-    # Whichever of probs and logits was derived from the other is clamped, and is stored later.
-    given = [name for name in vars(base) if name in ("probs", "logits")][:1]
+    # Whichever of probs and logits was derived from the other has lost its tails. It is the one
+    # that is not `_param` or, in a Geometric, the one that was stored later.
+    stored = {name: x for name, x in vars(base).items() if name in ("probs", "logits")}
+    given = [name for name, x in stored.items() if x is getattr(base, "_param", x)][:1]
     parameters = {name: getattr(base, name) for name in (*given, *names)}
     return arguments.Base(kind, parameters, tuple(int(size) for size in base.batch_shape))
 
@@ -69,7 +69,7 @@ class CountDistribution(TorchDistribution):
     def expand(self, batch_shape: Sequence[int], _instance: None = None) -> Self:
         new = copy.copy(self)
         wanted = tuple(int(size) for size in batch_shape)
-        new._batch_shape = torch.Size(expanded_shape(tuple(self.batch_shape), wanted))
+        new._batch_shape = torch.Size(expanded_shape(tuple(self.batch_shape), wanted, exactly=True))
         return new
 
     def _outcome(self, value: Any) -> Tensor:
@@ -94,30 +94,11 @@ class CountDistribution(TorchDistribution):
         return draws.to(torch.int64 if self._law.has_scores else self._law.like.dtype)
 
 
-class BoundedSum(constraints.Constraint):
-    """Vectors of whole numbers from 0 to `upper_bound` with `at_least <= sum(x) <= at_most`.
-
-    A bound that is absent is infinite. Where `active` is given and false, the count is 0.
-    """
-
-    is_discrete = True
-    event_dim = 1
-    lower_bound = 0
-
-    def __init__(
-        self, at_least: Any, at_most: Any, upper_bound: Any = math.inf, active: Any = None
-    ) -> None:
-        self.at_least = at_least
-        self.at_most = at_most
-        self.upper_bound = upper_bound
-        self.active = active
+class BoundedSum(support.SumSupport, constraints.Constraint):
+    """The support of `TruncatedSum`."""
 
     def check(self, value: Any) -> Tensor:
-        bounds = self.at_least, self.at_most, self.upper_bound
-        return support.contains(TORCH, to_array(TORCH, value), *bounds, self.active)
-
-    def __repr__(self) -> str:
-        return f"BoundedSum(at_least={self.at_least}, at_most={self.at_most})"
+        return self.contains(TORCH, value)
 
 
 @biject_to.register(BoundedSum)

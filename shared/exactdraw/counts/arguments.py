@@ -130,7 +130,7 @@ def expanded_shape(batch_shape: Shape, wanted: Shape, *, exactly: bool = False) 
     shape = broadcast({"the batch": tuple(batch_shape), "batch_shape": tuple(wanted)})
     if len(shape) > len(wanted) or (exactly and shape != tuple(wanted)):
         raise ValueError(
-            f"Cannot expand a batch of shape {tuple(batch_shape)} to the shape {tuple(wanted)}."
+            f"Cannot broadcast distribution of shape {tuple(batch_shape)} to {tuple(wanted)}."
         )
     return shape
 

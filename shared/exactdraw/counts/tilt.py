@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 from exactdraw import newton
-from exactdraw.arrays import count, shape_of
+from exactdraw.arrays import count, safe_log, shape_of
 from exactdraw.backend import Array, Backend
 from exactdraw.counts.law import Coins, Rows
 
@@ -135,7 +135,7 @@ def tilted(be: Backend, coins: Coins, tilt: Tilt) -> Tilted:
     total = on + off
     likely = on > off
     rare = xp.where(likely, off, on) / total
-    log_untilted = _log(be, xp.where(likely, 1 - coins.probs, coins.probs))
+    log_untilted = safe_log(be, xp.where(likely, 1 - coins.probs, coins.probs))
     log_rare = log_untilted + xp.where(likely, -half, half) - xp.log(total)
     return Tilted(likely, rare, log_rare, xp.log1p(-rare))
 
@@ -164,12 +164,3 @@ def count_weights(be: Backend, rows: Rows, tilt: Tilt, counts: Array) -> Array:
     inside = (counts >= rows.low[..., None]) & (counts <= rows.high[..., None])
     exponent = tilt.shift[..., None] * (tilt.anchor[..., None] - counts)
     return be.xp.exp(be.xp.where(inside, exponent, -math.inf))
-
-
-def _log(be: Backend, x: Array) -> Array:
-    """log x, whose derivatives do not spoil a result that leaves it unused, however small x is."""
-    xp = be.xp
-    positive = x > 0
-    x = xp.where(positive, x, 1)
-    fixed = be.stop_gradient(x)
-    return xp.where(positive, xp.log(fixed) + xp.log(x / fixed), -math.inf)

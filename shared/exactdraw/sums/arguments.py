@@ -10,8 +10,8 @@ import numpy as np
 from exactdraw.arrays import shape_of
 from exactdraw.backend import Array, Backend, Shape
 from exactdraw.counts.arguments import check_order, make_mask
-from exactdraw.counts.inputs import as_numpy, broadcast, first, to_array
-from exactdraw.sums.law import RANGES, Bound, Law, largest_sum
+from exactdraw.counts.inputs import as_numpy, broadcast, first, to_array, to_floats
+from exactdraw.sums.law import RANGES, SHORT, Bound, Law, largest_sum
 from exactdraw.sums.special import negligible
 from exactdraw.sums.tables import Choices, window_width, workspace
 from exactdraw.sums.tree import node_counts
@@ -108,7 +108,7 @@ def check_values(be: Backend, law: Law) -> None:
 
 def outcome(be: Backend, value: Any, batch_shape: Shape, event_shape: Shape) -> Array:
     """`value` as an array, if its shape is that of outcomes."""
-    value = to_array(be, value)
+    value = to_array(be, value, "value")
     shape = shape_of(value)
     rank = len(shape) - len(event_shape)
     if shape[rank:] != event_shape:
@@ -164,7 +164,7 @@ def _power_of_two(width: float) -> int:
 def _parameters(be: Backend, base: Base) -> dict[str, Array]:
     """The parameters in one float dtype, of single precision at least."""
     xp = be.xp
-    arrays = {name: be.as_float(to_array(be, x)) for name, x in base.parameters.items()}
+    arrays = {name: to_floats(be, x, name) for name, x in base.parameters.items()}
     dtype = xp.result_type(xp.float32, *(x.dtype for x in arrays.values()))
     return {name: xp.astype(x, dtype, copy=False) for name, x in arrays.items()}
 
@@ -178,7 +178,7 @@ def _bounds(be: Backend, at_least: Any, at_most: Any, exactly: Any) -> dict[str,
 
 
 def _bound(be: Backend, name: str, bound: Any) -> Bound:
-    bound = bound if isinstance(bound, Real) else to_array(be, bound)
+    bound = bound if isinstance(bound, Real) else to_array(be, bound, name)
     if not be.is_concrete(bound):
         return bound
     values = as_numpy(be, bound).astype(float)
@@ -207,8 +207,8 @@ def _law(
     """The law and its batch shape, for counts of shape `shape`."""
     shapes = {name: shape_of(bound) for name, bound in bounds.items()}
     batch_shape = broadcast({"the batch of base": shape[:-1], **shapes})
-    low = bounds.get("exactly", bounds.get("at_least", 0))
-    high = bounds.get("exactly", bounds.get("at_most", math.inf))
+    low: Bound = bounds.get("exactly", bounds.get("at_least", 0))
+    high: Bound = bounds.get("exactly", bounds.get("at_most", math.inf))
     check_order(be, low, high)
 
     def with_size(x: Array) -> Array:
@@ -224,6 +224,7 @@ def _law(
         active=active,
         exact=low == high if numbers else low is high,
         zero_truncated=numbers and low == 1 and high == math.inf,
+        is_short=numbers and high - low < SHORT,
     )
     if law.has_scores and (top := law.size * (shape_of(law.like)[-1] - 1)) > MAX_SCORE:
         raise ValueError(

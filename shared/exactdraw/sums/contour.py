@@ -72,7 +72,9 @@ def integrate(be: Backend, rows: Rows, tilt: Tilt, exact: bool) -> Integral:
     log_scale = paths.tilt.log_scale(be, tilt.family)
     log_weight = -tilt.shift * (paths.tilt.anchor - tilt.anchor)
     scale = paths.sign * xp.exp(xp.where(paths.sign != 0, log_scale + log_weight, -math.inf))
-    weights = weights * scale[..., None] * _series(be, paths, tilt.shift, nodes)
+    weights = (
+        weights * be.asarray(scale, weights)[..., None] * _series(be, paths, tilt.shift, nodes)
+    )
     log_integrand = _log_integrand(be, family, nodes, paths.tilt.anchor)
     terms = weights * xp.exp(log_integrand)
 
@@ -92,7 +94,8 @@ def integrate(be: Backend, rows: Rows, tilt: Tilt, exact: bool) -> Integral:
     spiked = (xp.sum(family.log_zero(), axis=-1) > -1) & (paths.start >= 1)
     spiked = spiked & (xp.abs(log_point_mass) < 1)
     cumulant = xp.where(spiked[..., None], _cumulant(be, family, nodes), 0)
-    rest = xp.expm1(cumulant) - xp.expm1(xp.where(spiked, log_point_mass, 0))[..., None]
+    point_mass = be.asarray(xp.expm1(xp.where(spiked, log_point_mass, 0)), cumulant)
+    rest = xp.expm1(cumulant) - point_mass[..., None]
     rest = weights * rest * xp.exp(-nodes * paths.tilt.anchor[..., None])
     total = _add_up(be, xp.where(spiked[..., None], rest, terms))
     total = total + of_whole_law(xp.where(spiked & lower_tail, 0, paths.wholes))

@@ -9,9 +9,10 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
+from exactdraw.arrays import safe_log
 from exactdraw.backend import Array, Backend
 from exactdraw.newton import Step, find_root
-from exactdraw.sums.special import deviance, flushed, safe_log, stirling_remainder
+from exactdraw.sums.special import deviance, flushed, stirling_remainder
 
 _LARGEST_EXPONENT = 40.0
 """The square of exp(40), which second derivatives hold, is finite in single precision."""
@@ -87,11 +88,15 @@ class Binomial(NamedTuple):
         return be.xp.where(self.on > self.off, self.size, 0)
 
     def cumulants(self, be: Backend, u: Array) -> Array:
-        """log E[exp(u (x - origin))] of each count, for real or complex `u`."""
+        """log E[exp(u (x - origin))] of each count, for real or complex `u`.
+
+        The parameters are made complex first, or TorchScript could not differentiate them.
+        """
         xp = be.xp
         likely = self.on > self.off
         step = xp.where(likely, xp.expm1(-u), xp.expm1(u))
-        return self.size * xp.log1p(flushed(be, xp.where(likely, self.off, self.on)) * step)
+        rare = flushed(be, xp.where(likely, self.off, self.on))
+        return self.size * xp.log1p(be.asarray(rare, u) * step)
 
     def tilted_mean(self, be: Backend, u: Array) -> Array:
         """The mean after a tilt by the complex `u`."""
@@ -175,7 +180,7 @@ class Poisson(NamedTuple):
         return be.xp.zeros_like(self.rate)
 
     def cumulants(self, be: Backend, u: Array) -> Array:
-        return self.rate * be.xp.expm1(u)
+        return be.asarray(self.rate, u) * be.xp.expm1(u)
 
     def tilted_mean(self, be: Backend, u: Array) -> Array:
         return self.rate * be.xp.exp(u)
@@ -251,7 +256,8 @@ class NegativeBinomial(NamedTuple):
         return be.xp.zeros_like(self.size)
 
     def cumulants(self, be: Backend, u: Array) -> Array:
-        return -self.size * be.xp.log1p(-flushed(be, self.odds()) * be.xp.expm1(u))
+        odds = be.asarray(flushed(be, self.odds()), u)
+        return -be.asarray(self.size, u) * be.xp.log1p(-odds * be.xp.expm1(u))
 
     def tilted_mean(self, be: Backend, u: Array) -> Array:
         return self.mean() * be.xp.exp(u) / (1 - self.odds() * be.xp.expm1(u))

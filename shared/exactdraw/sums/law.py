@@ -3,15 +3,17 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import and_
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from exactdraw.arrays import ByRow, shape_of
+from exactdraw.arrays import ByRow, safe_log, shape_of
 from exactdraw.backend import Array, Backend, Key, Shape
 from exactdraw.loops import draw_in_chunks, in_chunks
 from exactdraw.sums.families import Binomial, Family, NegativeBinomial, Poisson, mapped
-from exactdraw.sums.special import is_double, safe_log
+from exactdraw.sums.special import is_double
 from exactdraw.sums.tree import Table
 
 Bound: TypeAlias = Any
@@ -40,6 +42,9 @@ class Range(NamedTuple):
         number = "a whole number" if self.whole else "a number"
         return f"{number} in {opening}{self.low}, {self.high}{closing}"
 
+
+SHORT = 16
+"""So few values of a single count are added up without a search for those that matter."""
 
 _INF = math.inf
 RANGES = {
@@ -85,6 +90,8 @@ class Law:
     """Whether the bounds are known to be equal."""
     zero_truncated: bool
     """Whether the bounds are known to exclude 0 and nothing else."""
+    is_short: bool
+    """Whether the bounds are known to leave at most `SHORT` values."""
 
     @property
     def has_scores(self) -> bool:
@@ -243,10 +250,8 @@ def _admitted(be: Backend, law: Law) -> tuple[dict[str, Array], Array]:
     """The parameters, made null where they are bad or inactive, and which rows had no bad one."""
     xp = be.xp
     ranges = RANGES[law.kind]
-    good: Any = True
-    for name, x in law.parameters.items():
-        admitted = ranges[name].admits(xp, x)
-        good = good & (xp.all(admitted, axis=-1) if law.has_scores else admitted)
+    good = reduce(and_, (ranges[name].admits(xp, x) for name, x in law.parameters.items()))
+    good = xp.all(good, axis=-1) if law.has_scores else good
     used = good if law.active is None else good & law.active
     valid = xp.all(good if law.active is None else good | ~law.active, axis=-1)
     used = used[..., None] if law.has_scores else used

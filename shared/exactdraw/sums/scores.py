@@ -9,13 +9,12 @@ import math
 from collections.abc import Callable
 from itertools import pairwise
 
-from exactdraw.arrays import ByRow, arange, pad, row_numbers, shape_of
+from exactdraw.arrays import ByRow, arange, pad, row_numbers, safe_log, shape_of
 from exactdraw.backend import Array, Backend, Key, Shape
 from exactdraw.categorical import categorical
 from exactdraw.loops import draw_in_chunks, in_chunks
 from exactdraw.sums import tree
 from exactdraw.sums.law import Scores, flattened, rows_at_once
-from exactdraw.sums.special import safe_log
 from exactdraw.sums.tree import Table
 
 

@@ -25,15 +25,6 @@ def negligible(be: Backend, x: Array) -> float:
     return 32.0 if is_double(be, x) else 18.0
 
 
-def safe_log(be: Backend, x: Array) -> Array:
-    """log x, or -inf, with derivatives that do not overflow where a result leaves it unused."""
-    xp = be.xp
-    positive = x > 0
-    x = xp.where(positive, x, 1)
-    constant = be.stop_gradient(x)
-    return xp.where(positive, xp.log(constant) + xp.log(x / constant), -math.inf)
-
-
 def flushed(be: Backend, x: Array) -> Array:
     """`x` with its derivatives, but 0 where a product of two such numbers could be subnormal.
 

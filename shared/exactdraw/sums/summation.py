@@ -21,6 +21,12 @@ _MIDDLE = 64
 POINTS = 2 * _END + _MIDDLE
 
 
+def term_by_term(be: Backend, first: Array, last: Array, size: int) -> tuple[Array, Array]:
+    """Points and weights (..., size) for the sum over at most `size` integers."""
+    points = first + arange(be, size, first)
+    return be.xp.minimum(points, last), be.xp.astype(points <= last, first.dtype)
+
+
 def rule(be: Backend, origin: Array, first: Array, last: Array) -> tuple[Array, Array]:
     """Points and weights (..., POINTS) for the sum over the integers from `first` to `last`.
 
@@ -28,10 +34,8 @@ def rule(be: Backend, origin: Array, first: Array, last: Array) -> tuple[Array, 
     may be singular where `origin` plus the point is 0, so the integral is taken in the log of that.
     """
     xp = be.xp
-    steps = xp.astype(arange(be, POINTS, first), first.dtype)
-    short_points = xp.minimum(first + steps, last)
-    short_weights = xp.astype(first + steps <= last, first.dtype)
-
+    steps = xp.astype(arange(be, _END, first), first.dtype)
+    short_points, short_weights = term_by_term(be, first, last, POINTS)
     is_long = last - first >= POINTS
     margin = _END - _STENCIL - 0.5
     start = first + margin
@@ -40,7 +44,7 @@ def rule(be: Backend, origin: Array, first: Array, last: Array) -> tuple[Array, 
     growth = (origin + start) * xp.expm1(span * nodes)
     middle_weights = node_weights * span * (origin + start + growth)
     end_weights = be.asarray(_end_weights(), first) + xp.zeros_like(span)
-    points = xp.concat([first + steps[:_END], start + growth, last - steps[:_END]], axis=-1)
+    points = xp.concat([first + steps, start + growth, last - steps], axis=-1)
     weights = xp.concat([end_weights, middle_weights, end_weights], axis=-1)
     return xp.where(is_long, points, short_points), xp.where(is_long, weights, short_weights)
 

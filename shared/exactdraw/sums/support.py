@@ -5,7 +5,33 @@ from typing import Any
 
 from exactdraw.arrays import shape_of
 from exactdraw.backend import Array, Backend
+from exactdraw.counts.inputs import to_array
 from exactdraw.sums.law import Bound, Law
+
+
+class SumSupport:
+    """Vectors of whole numbers from 0 to `upper_bound` with `at_least <= sum(x) <= at_most`.
+
+    A bound that is absent is infinite. Where `active` is given and false, the count is 0. Each
+    adapter's constraint adds its host's interface.
+    """
+
+    is_discrete = True
+    event_dim = 1
+    lower_bound = 0
+
+    def __init__(self, at_least: Bound, at_most: Bound, upper_bound: Bound, active: Any) -> None:
+        self.at_least = at_least
+        self.at_most = at_most
+        self.upper_bound = upper_bound
+        self.active = active
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(at_least={self.at_least}, at_most={self.at_most})"
+
+    def contains(self, be: Backend, value: Any) -> Array:
+        bounds = self.at_least, self.at_most, self.upper_bound
+        return _contains(be, to_array(be, value, "value"), *bounds, self.active)
 
 
 def largest_counts(be: Backend, law: Law) -> Bound:
@@ -39,7 +65,7 @@ def without_missing(be: Backend, value: Array, active: Array | None) -> Array:
     return be.xp.where(~active & be.xp.isnan(value), 0, value)
 
 
-def contains(
+def _contains(
     be: Backend, value: Array, at_least: Bound, at_most: Bound, upper: Bound, active: Array | None
 ) -> Array:
     """Whether each vector is whole, from 0 to `upper`, 0 where inactive, and within the bounds."""
@@ -61,7 +87,7 @@ def outcome(be: Backend, law: Law, value: Array) -> tuple[Array, Array]:
     """`value` as floats, with 0 in the rows outside the support, and which rows are inside."""
     xp = be.xp
     value = without_missing(be, be.stop_gradient(be.asarray(value, law.like)), law.active)
-    inside = contains(be, value, law.at_least, law.at_most, largest_counts(be, law), law.active)
+    inside = _contains(be, value, law.at_least, law.at_most, largest_counts(be, law), law.active)
     return xp.where(inside[..., None], value, 0), inside
 
 

@@ -181,7 +181,7 @@ def _by_block(be: Backend, left: Table, right: Table) -> Table:
         return in_blocks.total(be).map(lambda x: x.mT)
     # One matrix product does it. An FFT would lose the small masses, which can matter.
     copies = shifted_copies(be, flushed(be, right.mantissa), block)
-    parts = _skewed(be, blocks(be, flushed(be, left.mantissa), block) @ copies, block)
+    parts = _skewed(be, be.matmul(blocks(be, flushed(be, left.mantissa), block), copies), block)
     return Table(parts[..., : left.width + right.width - 1])
 
 

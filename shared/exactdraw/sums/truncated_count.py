@@ -7,16 +7,17 @@ far tail. Results have the law's batch shape, with NaN, or -1 in a draw, where i
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-from exactdraw.arrays import arange, nan_unless, shape_of
+from exactdraw.arrays import arange, nan_unless, safe_log, shape_of
 from exactdraw.backend import Array, Backend, Key, Shape
 from exactdraw.categorical import categorical
 from exactdraw.loops import iterate
 from exactdraw.sums import summation, support, truncated_sum
-from exactdraw.sums.families import Binomial, lost_derivatives, mapped
-from exactdraw.sums.law import Law, Rows, by_rows, draw_by_rows, rows_of
-from exactdraw.sums.special import negligible, safe_log
+from exactdraw.sums.families import Binomial, Family, lost_derivatives, mapped
+from exactdraw.sums.law import SHORT, Law, Rows, by_rows, draw_by_rows, rows_of
+from exactdraw.sums.special import negligible
 from exactdraw.sums.tilting import Tilt, tilt_by, tilt_to_bounds
 
 _RAREST = -50.0
@@ -41,6 +42,15 @@ class _Window(NamedTuple):
         return self.tilt.family.log_pmf(be, self.mode + distance) + self.tilt.log_weight(excess)
 
 
+class _Cut(NamedTuple):
+    """`Rows` with a value within the bounds for each."""
+
+    family: Family
+    low: Array
+    high: Array
+    top: Array
+
+
 class _Terms(NamedTuple):
     """The terms of a sum over a window."""
 
@@ -60,7 +70,7 @@ def log_prob(be: Backend, law: Law, value: Array) -> Array:
         return truncated_sum.log_prob(be, law, value[..., None])
     value, inside = support.outcome(be, law, value[..., None])
     rows, valid = rows_of(be, law)
-    tilt, log_total = _tilted_total(be, rows, law.zero_truncated)
+    tilt, log_total = _tilted_total(be, rows, law)
     value = xp.where(valid[..., None], value, 0)
     log_mass = tilt.family.log_pmf(be, value) + tilt.log_weight(value - tilt.anchor[..., None])
     return nan_unless(be, valid, xp.where(inside, log_mass[..., 0] - log_total, -math.inf))
@@ -70,7 +80,7 @@ def log_normalizer(be: Backend, law: Law) -> Array:
     if law.has_scores:
         return truncated_sum.log_normalizer(be, law)
     rows, valid = rows_of(be, law)
-    tilt, log_total = _tilted_total(be, rows, law.zero_truncated)
+    tilt, log_total = _tilted_total(be, rows, law)
     return nan_unless(be, valid, tilt.log_scale(be, rows.family) + log_total)
 
 
@@ -113,15 +123,11 @@ def cdf(be: Backend, law: Law, value: Array) -> Array:
         result = xp.sum(probs[..., 0, :] * below, axis=-1)
     else:
         rows, valid = rows_of(be, law)
-        tilt, log_total = _tilted_total(be, rows, zero_truncated=False)
-        # Below a value, the mass has a tilt and a window of its own.
         top = xp.where(value >= rows.low, xp.minimum(value, rows.high), rows.low)
         shape = shape_of(top)
-        family = mapped(tilt.family, lambda x: xp.broadcast_to(x, (*shape, 1)))
-        original = mapped(rows.family, lambda x: xp.broadcast_to(be.stop_gradient(x), (*shape, 1)))
-        shift, anchor, low = (xp.broadcast_to(x, shape) for x in (*tilt[1:], rows.low))
-        window = _window(be, Rows(original, low, top), Tilt(family, shift, anchor))
-        result = xp.sum(_terms(be, window).mass, axis=-1) / xp.exp(log_total)
+        family = mapped(rows.family, lambda x: xp.broadcast_to(x, (*shape, 1)))
+        cut = _Cut(family, xp.broadcast_to(rows.low, shape), xp.broadcast_to(rows.high, shape), top)
+        (result,) = by_rows(be, partial(_share_below, be, law.is_short), cut, _points(law))
         result = xp.where(value < rows.low, 0, xp.where(value >= rows.high, 1, result))
     return nan_unless(be, valid & ~xp.isnan(value), xp.where(result > 1, 1, result))
 
@@ -134,15 +140,16 @@ def sample(be: Backend, key: Key, law: Law, *, shape: Shape) -> Array:
     rows, valid = rows_of(be, law)
 
     def draw(key: Key, chunk: Rows, draws: int) -> Array:
-        return _rejection(be, key, _window(be, chunk, tilt_to_bounds(be, chunk)), draws)
+        window = _window(be, chunk, tilt_to_bounds(be, chunk), law.is_short)
+        return _rejection(be, key, window, draws)
 
     return nan_unless(be, valid, draw_by_rows(be, key, draw, rows, shape, 2 * _CELLS))
 
 
-def _tilted_total(be: Backend, rows: Rows, zero_truncated: bool) -> tuple[Tilt, Array]:
+def _tilted_total(be: Backend, rows: Rows, law: Law) -> tuple[Tilt, Array]:
     """A tilt, and the log of the tilted, reweighted mass within the bounds."""
     xp = be.xp
-    if zero_truncated:
+    if law.zero_truncated:
         natural = be.stop_gradient(rows.family.natural_parameter()[..., 0])
         shift = xp.where((natural < _RAREST) & (natural > -math.inf), _RAREST - natural, 0)
         tilt = tilt_by(be, rows.family, shift, rows.low)
@@ -150,22 +157,35 @@ def _tilted_total(be: Backend, rows: Rows, zero_truncated: bool) -> tuple[Tilt, 
 
     def of_chunk(rows: Rows) -> tuple[Array, ...]:
         tilt = tilt_to_bounds(be, rows)
-        total = xp.sum(_terms(be, _window(be, rows, tilt)).mass, axis=-1)
+        total = xp.sum(_terms(be, rows, tilt, law.is_short).mass, axis=-1)
         return safe_log(be, total), tilt.shift, tilt.anchor, *tilt.family
 
-    log_total, shift, anchor, *family = by_rows(be, of_chunk, rows, summation.POINTS)
+    log_total, shift, anchor, *family = by_rows(be, of_chunk, rows, _points(law))
     return Tilt(type(rows.family)(*family), shift, anchor), log_total
 
 
 def _summed(be: Backend, law: Law, fn: Callable[[_Terms], Array]) -> Array:
     def of_chunk(rows: Rows) -> tuple[Array]:
-        return (fn(_terms(be, _window(be, rows, tilt_to_bounds(be, rows)))),)
+        return (fn(_terms(be, rows, tilt_to_bounds(be, rows), law.is_short)),)
 
     rows, valid = rows_of(be, law)
-    return nan_unless(be, valid, by_rows(be, of_chunk, rows, summation.POINTS)[0])
+    return nan_unless(be, valid, by_rows(be, of_chunk, rows, _points(law))[0])
 
 
-def _window(be: Backend, rows: Rows, tilt: Tilt) -> _Window:
+def _share_below(be: Backend, is_short: bool, cut: _Cut) -> tuple[Array]:
+    """The share of the mass that is at most `cut.top`, which has a window of its own."""
+    rows = Rows(cut.family, cut.low, cut.high)
+    tilt = tilt_to_bounds(be, rows)
+    whole = _terms(be, rows, tilt, is_short).mass
+    part = _terms(be, rows._replace(high=cut.top), tilt, is_short).mass
+    return (be.xp.sum(part, axis=-1) / be.xp.sum(whole, axis=-1),)
+
+
+def _points(law: Law) -> int:
+    return SHORT if law.is_short else summation.POINTS
+
+
+def _window(be: Backend, rows: Rows, tilt: Tilt, is_short: bool) -> _Window:
     """Bisect, in the log of the distance from the mode, for where the mass stops mattering."""
     xp = be.xp
     family = mapped(rows.family, be.stop_gradient)
@@ -173,6 +193,8 @@ def _window(be: Backend, rows: Rows, tilt: Tilt) -> _Window:
     high = rows.high[..., None]
     high = xp.minimum(high, family.size) if isinstance(family, Binomial) else high
     mode = xp.minimum(xp.maximum(family.mode(be), low), high)
+    if is_short:
+        return _Window(tilt, mode, low - mode, high - mode)
     room = xp.concat([mode - low, high - mode], axis=-1)
     sides = be.asarray([-1, 1], mode)
     constant = tilt._replace(family=mapped(tilt.family, be.stop_gradient))
@@ -193,9 +215,13 @@ def _window(be: Backend, rows: Rows, tilt: Tilt) -> _Window:
     return _Window(tilt, mode, -reach[..., :1], reach[..., 1:])
 
 
-def _terms(be: Backend, window: _Window) -> _Terms:
+def _terms(be: Backend, rows: Rows, tilt: Tilt, is_short: bool) -> _Terms:
     xp = be.xp
-    distance, weights = summation.rule(be, window.mode, window.first, window.last)
+    window = _window(be, rows, tilt, is_short)
+    if is_short:
+        distance, weights = summation.term_by_term(be, window.first, window.last, SHORT)
+    else:
+        distance, weights = summation.rule(be, window.mode, window.first, window.last)
     log_mass = window.log_mass(be, distance)
     values = window.mode + distance
     undo = xp.exp(window.tilt.log_weight(values - window.tilt.anchor[..., None]))

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from exactdraw.arrays import arange, nan_unless, shape_of
+from exactdraw.arrays import arange, nan_unless, safe_log, shape_of
 from exactdraw.backend import Array, Backend, Key, Shape
 from exactdraw.sums import contour, scores, support, tables
 from exactdraw.sums.law import (
@@ -19,7 +19,6 @@ from exactdraw.sums.law import (
     rows_of,
     scores_of,
 )
-from exactdraw.sums.special import safe_log
 from exactdraw.sums.tables import Choices, Widths
 from exactdraw.sums.tilting import Tilt, tilt_to_bounds
 
