@@ -1,5 +1,6 @@
 import os
 from importlib import import_module
+from importlib.metadata import version
 from pathlib import Path
 
 # Two virtual devices for the scale-out tests. One thread each, as pytest runs two workers.
@@ -7,7 +8,9 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["MPLBACKEND"] = "Agg"
 # Most of the time goes into compiling, which the older of XLA's two emitters does a third faster.
-os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+# Later versions have dropped it, and abort on a flag that they do not know.
+if version("jaxlib").startswith("0.10."):
+    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parent.parent / ".jax_cache"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
 

@@ -78,16 +78,16 @@ def keyed_on_slopes(staged: Staged, *examples: Any) -> Staged:
 
 def _unprinted(part: Any) -> Iterator[Hashable]:
     """What the text of a jaxpr rounds or omits: numbers, arrays and the functions it calls back."""
-    if isinstance(part, core.ClosedJaxpr):
-        yield from map(_Identity, part.consts)
-        yield from _unprinted(part.jaxpr)
-    elif isinstance(part, core.Jaxpr):
-        for eqn in part.eqns:
+    if isinstance(part, core.ClosedJaxpr | core.Jaxpr):
+        # In newer versions of JAX the two are one class.
+        yield from map(_Identity, getattr(part, "consts", ()))
+        jaxpr = getattr(part, "jaxpr", part)
+        for eqn in jaxpr.eqns:
             yield from _literals(eqn.invars)
             for param in jax.tree.leaves(eqn.params):
                 if not (callable(param) and eqn.primitive.name in _CUSTOM_RULES):
                     yield from _unprinted(param)
-        yield from _literals(part.outvars)
+        yield from _literals(jaxpr.outvars)
     elif isinstance(part, np.ndarray):
         yield part.tobytes()
     elif callable(part):
