@@ -1,7 +1,8 @@
 """The Threefry-2x32 block cipher (Salmon et al. 2011) behind JAX's random numbers.
 
 On a CPU, JAX runs its rounds as a loop that passes over memory five times. Written out, they
-fuse into one vectorised pass that gives the same words two to four times faster.
+fuse into one vectorised pass that gives the same words several times faster. Large draws of
+coins and of `ars` spend most of their time here.
 """
 
 import math
@@ -34,8 +35,10 @@ def blocks(key: Key, shape: Shape) -> tuple[Array, Array]:
 
 @jax.jit
 def _encrypt(key0: Array, key1: Array, counter: Array) -> tuple[Array, Array]:
+    """Twenty rounds on the blocks (0, counter), with the key added after every fourth."""
     schedule = (key0, key1, key0 ^ key1 ^ _PARITY)
-    x, y = key0, counter + key1
+    x = key0
+    y = counter + key1
     for group in range(1, 6):
         for distance in _ROTATIONS[(group - 1) % 2]:
             x = x + y

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 from torch.nn.functional import embedding
 
-from exactdraw.backend import ChunkSizes, Flows, Key, Shape, State
+from exactdraw.backend import ChunkSizes, DType, Flows, Key, Shape, State
 from exactdraw.envelope.target import Target
 from exactdraw_pyro import in_numpy, namespace
 from exactdraw_pyro.private import (
@@ -29,8 +29,6 @@ _BULK_COINS = 16_384
 # Broadcasting along rows this short is several times slower than looking them up.
 _SHORT_ROW = 128
 _FEW_EDGES = 32
-
-
 # From this many bytes on, seeding NumPy's SFC64 from torch and drawing there takes half the time.
 _BULK_BYTES = 2**17
 
@@ -43,7 +41,8 @@ def _words(shape: Shape, dtype: torch.dtype, device: torch.device) -> Tensor:
         # `vmap` and `compile` cannot fill a tensor in place. Only the largest word is left out.
         return torch.randint(limits.min, limits.max, shape, dtype=dtype, device=device)
     if size * dtype.itemsize >= _BULK_BYTES and device.type == "cpu":
-        generator = np.random.SFC64(_words((2,), torch.int64, device).numpy().view(np.uint64))
+        seed = _words((2,), torch.int64, device).numpy().view(np.uint64)
+        generator = np.random.SFC64(seed)
         raw = generator.random_raw(size * dtype.itemsize // 8 + 1).view(np.int64)
         return torch.from_numpy(raw).view(dtype)[:size].view(shape)
     return torch.empty(shape, dtype=dtype, device=device).random_(limits.min, None)
@@ -71,19 +70,14 @@ class TorchBackend:
     """See `exactdraw.backend.Backend` for what each method means."""
 
     xp: Any = namespace
-    chunks = ChunkSizes(coins=2**17, lanes=1024, drawn_lanes=sys.maxsize, draws=2**16, points=2048)
     array_type = Tensor
+    chunks = ChunkSizes(coins=2**17, lanes=1024, drawn_lanes=sys.maxsize, draws=2**16, points=2048)
+    sort_cost = 4
     traces_loops = False
-    vmap = staticmethod(torch.vmap)
-    stop_gradient = staticmethod(torch.detach)
-    sigmoid = staticmethod(torch.sigmoid)
-    log_sigmoid = staticmethod(torch.nn.functional.logsigmoid)
-    vjp = staticmethod(torch.func.vjp)
-    lgamma = staticmethod(torch.lgamma)
-    erfc = staticmethod(torch.erfc)
-    ndtri = staticmethod(torch.special.ndtri)
 
-    def asarray(self, x: Any, like: Tensor | None = None, dtype: Any = None) -> Tensor:
+    # Arrays
+
+    def asarray(self, x: Any, like: Tensor | None = None, dtype: DType = None) -> Tensor:
         if not torch.is_tensor(x) and hasattr(x, "__array__"):
             # torch takes no pandas object, and no view that is reversed or read-only.
             x = np.require(x, requirements=["C", "W", "E"])
@@ -107,6 +101,10 @@ class TorchBackend:
             return np.array(x.tolist(), str(x.dtype).removeprefix("torch.")).reshape(x.shape)
         return x.numpy(force=True)
 
+    # Control flow
+
+    vmap = staticmethod(torch.vmap)
+
     def scan(
         self,
         step: Callable[[State, Any], tuple[State, Any]],
@@ -121,7 +119,8 @@ class TorchBackend:
         else:
             items = list(zip(*xs, strict=True) if isinstance(xs, tuple) else xs)
         order = -1 if reverse else 1
-        state, outputs = init, []
+        state = init
+        outputs = []
         for item in items[::order]:
             state, output = step(state, item)
             outputs.append(output)
@@ -149,12 +148,6 @@ class TorchBackend:
             torch.cat(halves).index_select(0, order) for halves in zip(even, odd, strict=True)
         )
 
-    def inverse_cholesky(self, matrices: Tensor) -> Tensor:
-        root, failed = torch.linalg.cholesky_ex(matrices)
-        identity = torch.eye(root.shape[-1], dtype=root.dtype, device=root.device)
-        inverse = torch.linalg.solve_triangular(root, identity, upper=False)
-        return torch.where(failed[..., None, None] == 0, inverse, torch.nan)
-
     def while_loop(
         self, unfinished: Callable[[State], Tensor], step: Callable[[State], State], init: State
     ) -> State:
@@ -170,6 +163,28 @@ class TorchBackend:
             return if_true() if test else otherwise()
         return tree_map(lambda a, b: torch.where(test, a, b), if_true(), otherwise())
 
+    def reserve(self, array: Tensor, size: int) -> Tensor:
+        return array
+
+    def map_rows(self, fn: Callable[..., Tensor], count: Tensor, *arrays: Tensor) -> Tensor:
+        return fn(*arrays)
+
+    # Compilation
+
+    def compile(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        return fn
+
+    def stage(self, fn: Callable[[Any], Tensor], example: Any) -> Callable[[Any], Tensor]:
+        return functools.partial(within_supports, fn)
+
+    def stage_rows(
+        self, fn: Callable[[Tensor], Tensor], point: Tensor, *, broadcasts: bool
+    ) -> Callable[[Tensor], Tensor]:
+        staged = self.stage(fn, point)
+        return staged if broadcasts else self.vmap(staged, chunk_size=self.chunks.points)
+
+    # Random numbers
+
     def split(self, key: Key, num: int = 2) -> Sequence[Key]:
         return (None,) * num
 
@@ -177,12 +192,37 @@ class TorchBackend:
         return _words(shape, torch.int32, like.device)
 
     def uniform(self, key: Key, shape: Shape, like: Tensor) -> Tensor:
-        dtype, width = (torch.int64, 63) if like.dtype == torch.float64 else (torch.int32, 31)
+        dtype = torch.int64 if like.dtype == torch.float64 else torch.int32
+        width = torch.iinfo(dtype).bits - 1
         u = _words(shape, dtype, like.device).to(like.dtype).abs_().mul_(2.0**-width)
         return u.clamp_min_(2.0 ** -(width + 1)).clamp_max_(1 - torch.finfo(like.dtype).eps / 2)
 
     def normal(self, key: Key, shape: Shape, like: Tensor) -> Tensor:
         return torch.randn(shape, dtype=like.dtype, device=like.device)
+
+    def bernoulli(self, key: Key, probs: Tensor, shape: Shape) -> Tensor:
+        size = math.prod(shape)
+        if not self._is_bulk(shape, probs):
+            # Integers have the digits that single precision lacks, and some devices have no double.
+            return (_words(shape, torch.int64, probs.device) & 2**62 - 1) < (probs * 2.0**62).long()
+        # One random byte settles a coin, unless it ties with the probability's leading byte.
+        digits = self.bits(key, (size // 4 + 1,), probs).view(torch.uint8)[:size]
+        digits = digits.numpy().reshape(shape)
+        scaled = probs * 256
+        leading = scaled.floor().clamp_(max=255)
+        limit = leading.to(torch.uint8).numpy()
+        result = torch.from_numpy(digits < limit)
+        ties = torch.from_numpy(np.flatnonzero(digits == limit))
+        remainder = (scaled - leading).expand(shape).take(ties)
+        return result.put_(ties, self.bernoulli(key, remainder, remainder.shape))
+
+    def sample(self, distribution: Any, key: Key, shape: Shape) -> Tensor:
+        return distribution.sample(shape)
+
+    # Derivatives
+
+    stop_gradient = staticmethod(torch.detach)
+    vjp = staticmethod(torch.func.vjp)
 
     def value_and_grad(self, fn: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
         with torch.enable_grad():
@@ -192,29 +232,6 @@ class TorchBackend:
                 return value, torch.zeros_like(x)
             (grad,) = torch.autograd.grad(value, x, torch.ones_like(value), materialize_grads=True)
         return value.detach(), grad
-
-    value_and_slope = value_and_grad
-
-    def searchsorted(self, edges: Tensor, values: Tensor) -> Tensor:
-        if edges.shape[-1] > _FEW_EDGES or not self._is_bulk(values.shape[-1:], values):
-            return torch.searchsorted(edges.contiguous(), values.contiguous(), right=True)
-        # Counting has no branches to mispredict.
-        passed = self.to_numpy(edges)[..., None] <= self.to_numpy(values)[..., None, :]
-        return torch.from_numpy(passed.sum(-2, dtype=np.uint8).astype(np.int64))
-
-    def segment_sum(self, values: Tensor, ids: Tensor, size: int) -> Tensor:
-        return values.new_zeros((*values.shape[:-1], size)).index_add(-1, ids, values)
-
-    def put(self, array: Tensor, index: Tensor, values: Tensor) -> Tensor:
-        return array.index_put((index,), values)
-
-    def logsumexp(self, x: Tensor, axis: int = -1) -> Tensor:
-        return torch.logsumexp(x, axis)
-
-    # Coins
-
-    def recomputed(self, fn: Callable[..., Any]) -> Callable[..., Any]:
-        return fn
 
     def with_gradient_of(
         self,
@@ -231,28 +248,57 @@ class TorchBackend:
         result = fn(x)
         return value + (result - result.detach())
 
-    def bernoulli(self, key: Key, probs: Tensor, shape: Shape) -> Tensor:
-        size = math.prod(shape)
-        if not self._is_bulk(shape, probs):
-            # Integers have the digits that single precision lacks, and some devices have no double.
-            return (_words(shape, torch.int64, probs.device) & 2**62 - 1) < (probs * 2.0**62).long()
-        # One random byte settles a coin, unless it ties with the probability's leading byte.
-        digits = self.bits(key, (size // 4 + 1,), probs).view(torch.uint8)[:size]
-        digits = digits.numpy().reshape(shape)
-        scaled = probs * 256
-        leading = scaled.floor().clamp_(max=255)
-        limit = leading.to(torch.uint8).numpy()
-        result, ties = map(torch.from_numpy, (digits < limit, np.flatnonzero(digits == limit)))
-        remainder = (scaled - leading).expand(shape).take(ties)
-        return result.put_(ties, self.bernoulli(key, remainder, remainder.shape))
+    def recomputed(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        return fn
 
-    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
-        if a.is_complex() or not torch.is_autocast_enabled(a.device.type):
-            return a @ b
-        # Autocast leaves complex products alone, in the backward pass too.
-        return ((a + 0j) @ (b + 0j)).real
+    def without_gradients(self, fn: Callable[..., Any], target: Target, *args: Any) -> Any:
+        return in_numpy.run(fn, target, *args)
 
-    sort_cost = 4
+    # Indexing
+
+    def take(self, table: Tensor, index: Tensor) -> Tensor:
+        return table[..., index]
+
+    def gather(self, x: Tensor, index: Tensor, axis: int = -1) -> Tensor:
+        return x.gather(axis, index.long())
+
+    def put(self, array: Tensor, index: Tensor, values: Tensor) -> Tensor:
+        return array.index_put((index,), values)
+
+    def scatter(self, array: Tensor, index: Tensor, values: Tensor) -> Tensor:
+        kept = index < len(array)
+        array[index[kept]] = values[kept]
+        return array
+
+    def segment_sum(self, values: Tensor, ids: Tensor, size: int) -> Tensor:
+        return values.new_zeros((*values.shape[:-1], size)).index_add(-1, ids, values)
+
+    def positions(self, mask: Tensor, size: int) -> Tensor:
+        return self.xp.nonzero(mask)[0][:size]
+
+    def start_at(self, flags: Tensor, first: Tensor, dtype: DType) -> Tensor:
+        place = torch.arange(flags.shape[-1], device=flags.device)
+        if len(place) > _SHORT_ROW:
+            after = place > first[..., None]
+            flags = after.bitwise_and_(flags).scatter_(-1, first[..., None], 1)
+        else:
+            after = embedding(first, place > place[:, None])
+            at = embedding(first, place == place[:, None])
+            flags = after.bitwise_and_(flags).bitwise_or_(at)
+        return self._zeros(flags.shape, dtype, flags).copy_(flags)
+
+    def indicator(self, positions: Tensor, size: int, dtype: DType) -> Tensor:
+        zeros = self._zeros((*positions.shape[:-1], size), dtype, positions)
+        return zeros.scatter_add_(-1, positions.clamp(min=0), (positions >= 0).to(dtype))
+
+    # Order
+
+    def searchsorted(self, edges: Tensor, values: Tensor) -> Tensor:
+        if edges.shape[-1] > _FEW_EDGES or not self._is_bulk(values.shape[-1:], values):
+            return torch.searchsorted(edges.contiguous(), values.contiguous(), right=True)
+        # Counting has no branches to mispredict.
+        passed = self.to_numpy(edges)[..., None] <= self.to_numpy(values)[..., None, :]
+        return torch.from_numpy(passed.sum(-2, dtype=np.uint8).astype(np.int64))
 
     def argsort(self, x: Tensor) -> Tensor:
         if self._numpy_can_help(x):
@@ -266,25 +312,40 @@ class TorchBackend:
             return x.kthvalue(int(place.max()) + 1).values
         return x.sort().values.gather(-1, place.long()[..., None])[..., 0]
 
-    def gather(self, x: Tensor, index: Tensor, axis: int = -1) -> Tensor:
-        return x.gather(axis, index.long())
+    # Special functions
 
-    def start_at(self, flags: Tensor, first: Tensor, dtype: Any) -> Tensor:
-        place = torch.arange(flags.shape[-1], device=flags.device)
-        if len(place) > _SHORT_ROW:
-            flags = (place > first[..., None]).bitwise_and_(flags).scatter_(-1, first[..., None], 1)
-        else:
-            after, at = (
-                embedding(first, m) for m in (place > place[:, None], place == place[:, None])
-            )
-            flags = after.bitwise_and_(flags).bitwise_or_(at)
-        return self._zeros(flags.shape, dtype, flags).copy_(flags)
+    sigmoid = staticmethod(torch.sigmoid)
+    log_sigmoid = staticmethod(torch.nn.functional.logsigmoid)
+    lgamma = staticmethod(torch.lgamma)
+    erfc = staticmethod(torch.erfc)
+    ndtri = staticmethod(torch.special.ndtri)
 
-    def indicator(self, positions: Tensor, size: int, dtype: Any) -> Tensor:
-        zeros = self._zeros((*positions.shape[:-1], size), dtype, positions)
-        return zeros.scatter_add_(-1, positions.clamp(min=0), (positions >= 0).to(dtype))
+    def logsumexp(self, x: Tensor, axis: int = -1) -> Tensor:
+        return torch.logsumexp(x, axis)
 
-    def _zeros(self, shape: Shape, dtype: Any, like: Tensor) -> Tensor:
+    # Linear algebra
+
+    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        if a.is_complex() or not torch.is_autocast_enabled(a.device.type):
+            return a @ b
+        # Autocast leaves complex products alone, in the backward pass too.
+        return ((a + 0j) @ (b + 0j)).real
+
+    def inverse_cholesky(self, matrices: Tensor) -> Tensor:
+        root, failed = torch.linalg.cholesky_ex(matrices)
+        identity = torch.eye(root.shape[-1], dtype=root.dtype, device=root.device)
+        inverse = torch.linalg.solve_triangular(root, identity, upper=False)
+        return torch.where(failed[..., None, None] == 0, inverse, torch.nan)
+
+    # Optional libraries
+
+    @property
+    def flows(self) -> Flows:
+        return cast(Flows, import_module("exactdraw_pyro.flows"))
+
+    # Detours through NumPy
+
+    def _zeros(self, shape: Shape, dtype: DType, like: Tensor) -> Tensor:
         if not self._is_bulk(shape, like):
             return like.new_zeros(shape, dtype=dtype)
         # NumPy asks for huge pages, which take a third of the time to touch.
@@ -296,49 +357,6 @@ class TorchBackend:
 
     def _numpy_can_help(self, x: Tensor) -> bool:
         return self.is_concrete(x) and x.is_cpu and not is_transforming()
-
-    # Envelopes
-
-    def without_gradients(self, fn: Callable[..., Any], target: Target, *args: Any) -> Any:
-        return in_numpy.run(fn, target, *args)
-
-    def take(self, table: Tensor, index: Tensor) -> Tensor:
-        return table[..., index]
-
-    def positions(self, mask: Tensor, size: int) -> Tensor:
-        return self.xp.nonzero(mask)[0][:size]
-
-    def scatter(self, array: Tensor, index: Tensor, values: Tensor) -> Tensor:
-        kept = index < len(array)
-        array[index[kept]] = values[kept]
-        return array
-
-    def reserve(self, array: Tensor, size: int) -> Tensor:
-        return array
-
-    def map_rows(self, fn: Callable[..., Tensor], count: Tensor, *arrays: Tensor) -> Tensor:
-        return fn(*arrays)
-
-    # Compilation and flows
-
-    def compile(self, fn: Callable[..., Any]) -> Callable[..., Any]:
-        return fn
-
-    def stage(self, fn: Callable[[Any], Tensor], example: Any) -> Callable[[Any], Tensor]:
-        return functools.partial(within_supports, fn)
-
-    def stage_rows(
-        self, fn: Callable[[Tensor], Tensor], point: Tensor, *, broadcasts: bool
-    ) -> Callable[[Tensor], Tensor]:
-        staged = self.stage(fn, point)
-        return staged if broadcasts else self.vmap(staged, chunk_size=self.chunks.points)
-
-    def sample(self, distribution: Any, key: Key, shape: Shape) -> Tensor:
-        return distribution.sample(shape)
-
-    @property
-    def flows(self) -> Flows:
-        return cast(Flows, import_module("exactdraw_pyro.flows"))
 
 
 TORCH = TorchBackend()

@@ -1,4 +1,8 @@
-"""What the core needs from a host beyond the array API."""
+"""What the core needs from a host beyond the array API.
+
+A method is here because the array API lacks it, or because its fastest form differs between the
+hosts. JAX needs shapes that are fixed in advance, and torch is faster without them.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -54,8 +58,12 @@ class Backend(Protocol):
     array_type: type
     """The class of the host's arrays."""
     chunks: ChunkSizes
+    sort_cost: int
+    """What `argsort` costs, in cumulative sums over the same array."""
     traces_loops: bool
     """Whether `scan` and `while_loop` trace their step once. If not, they loop in Python."""
+
+    # Arrays
 
     def asarray(self, x: Any, like: Array | None = None, dtype: DType = None) -> Array:
         """`x` as an array on the device of `like`, keeping its gradient.
@@ -95,7 +103,7 @@ class Backend(Protocol):
     def while_loop(
         self, unfinished: Callable[[State], Array], step: Callable[[State], State], init: State
     ) -> State:
-        """Apply `step` while `unfinished`. Gradients do not pass through."""
+        """Apply `step` while `unfinished`, without gradients. `loops.iterate` adds a bound."""
 
     def cond(
         self, test: Array, if_true: Callable[[], State], otherwise: Callable[[], State]
@@ -104,6 +112,28 @@ class Backend(Protocol):
 
     def vmap(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         """Map a function that draws nothing over the leading axis of its arguments."""
+
+    def reserve(self, array: Array, size: int) -> Array:
+        """`array`, ready to grow to `size` rows in a loop. A host may repeat its last row."""
+
+    def map_rows(self, fn: Callable[..., Array], count: Array | int, *arrays: Array) -> Array:
+        """`fn(*arrays)`, for a function of each row alone that is 0 past the first `count` rows."""
+
+    # Compilation
+
+    def compile(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """`fn(be, ...)`, compiled once for each shape and each keyword-only argument."""
+
+    def stage(self, fn: Callable[[Any], Array], example: Any) -> Callable[[Any], Array]:
+        """A user's `fn`, for inputs like `example`, as an argument for compiled functions.
+
+        Inside it, the host's distributions have zero density outside their supports.
+        """
+
+    def stage_rows(
+        self, fn: Callable[[Array], Array], point: Array, *, broadcasts: bool
+    ) -> Callable[[Array], Array]:
+        """`stage`, for any number of rows like `point`. `fn` takes one unless it `broadcasts`."""
 
     # Random numbers
 
@@ -119,6 +149,12 @@ class Backend(Protocol):
     def normal(self, key: Key, shape: Shape, like: Array) -> Array:
         """Standard normal draws."""
 
+    def bernoulli(self, key: Key, probs: Array, shape: Shape) -> Array:
+        """Booleans that are true with probability `probs`, to within 2^-62 in any dtype."""
+
+    def sample(self, distribution: Any, key: Key, shape: Shape) -> Array:
+        """Draws from one of the host's distributions."""
+
     # Derivatives
 
     def stop_gradient(self, x: Array) -> Array:
@@ -127,15 +163,60 @@ class Backend(Protocol):
     def value_and_grad(self, fn: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
         """`fn(x)` and the gradient of its sum. Neither is meant to be differentiated again."""
 
-    def value_and_slope(self, fn: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
-        """`value_and_grad` for an elementwise `fn`, where a host has a faster way."""
-
     def vjp(
         self, fn: Callable[[Array], Array], x: Array
     ) -> tuple[Array, Callable[[Array], tuple[Array]]]:
         """`fn(x)` and the transpose of its Jacobian, both open to `vmap` and to derivatives."""
 
+    def with_gradient_of(
+        self,
+        fn: Callable[[Array], Array],
+        x: Array,
+        value: Array,
+        pullback: Callable[[Array], Array] | None = None,
+    ) -> Array:
+        """The constant `value` with the derivatives of `fn` at `x`, computed only if needed.
+
+        `pullback` takes a cotangent of `fn(x)` to that of `x`. A host may use it where that is
+        faster and no higher derivative is wanted.
+        """
+
+    def recomputed(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """`fn`, whose workspace the host may rebuild for a gradient instead of keeping it."""
+
+    def without_gradients(self, fn: Callable[..., Any], target: Any, *args: Any) -> Any:
+        """`fn(be, target, *args)` as a constant, in whichever backend does that fastest."""
+
     # Indexing
+
+    def take(self, table: Array, index: Array) -> Array:
+        """`table[..., index]` for a vector `index`, which may hold the padding of `positions`."""
+
+    def gather(self, x: Array, index: Array, axis: int = -1) -> Array:
+        """`take_along_axis`, for indices that are known to be in range."""
+
+    def put(self, array: Array, index: Array, values: Array) -> Array:
+        """A copy of `array` with `values` at `index` along its first axis."""
+
+    def scatter(self, array: Array, index: Array, values: Array) -> Array:
+        """`array` with `values` at `index` of its first axis, skipping any index past the end.
+
+        `array` itself may be overwritten.
+        """
+
+    def segment_sum(self, values: Array, ids: Array, size: int) -> Array:
+        """Sum the last axis of `values` into `size` bins, by the vector `ids`."""
+
+    def positions(self, mask: Array, size: int) -> Array:
+        """The first `size` true positions of a vector. A host may pad them with its length."""
+
+    def start_at(self, flags: Array, first: Array, dtype: DType) -> Array:
+        """`flags` with the one at `first` set and the earlier ones cleared, along the last axis."""
+
+    def indicator(self, positions: Array, size: int, dtype: DType) -> Array:
+        """Vectors of length `size` with ones at the distinct `positions` that are not -1."""
+
+    # Order
 
     def searchsorted(self, edges: Array, values: Array) -> Array:
         """How many `edges` are at most each value, along the last axis.
@@ -143,13 +224,13 @@ class Backend(Protocol):
         `edges` is ascending, and is a vector or has the leading axes of `values`.
         """
 
-    def segment_sum(self, values: Array, ids: Array, size: int) -> Array:
-        """Sum the last axis of `values` into `size` bins, by the vector `ids`."""
+    def argsort(self, x: Array) -> Array:
+        """The positions that sort the last axis in ascending order, with ties in any order."""
 
-    def put(self, array: Array, index: Array, values: Array) -> Array:
-        """A copy of `array` with `values` at `index` along its first axis."""
+    def kth_largest(self, x: Array, k: Array) -> Array:
+        """The k-th largest value along the last axis, for `k` >= 1 with the other axes of `x`."""
 
-    # Stable forms that the array API lacks
+    # Special functions
 
     def sigmoid(self, x: Array) -> Array:
         """1 / (1 + exp(-x))."""
@@ -169,89 +250,15 @@ class Backend(Protocol):
     def ndtri(self, p: Array) -> Array:
         """The quantile function of the standard normal."""
 
-    def inverse_cholesky(self, matrices: Array) -> Array:
-        """The inverse of each lower Cholesky factor, or NaN where there is none."""
-
-    # Coins
-
-    def recomputed(self, fn: Callable[..., Any]) -> Callable[..., Any]:
-        """`fn`, whose workspace the host may rebuild for a gradient instead of keeping it."""
-
-    def with_gradient_of(
-        self,
-        fn: Callable[[Array], Array],
-        x: Array,
-        value: Array,
-        pullback: Callable[[Array], Array] | None = None,
-    ) -> Array:
-        """The constant `value` with the derivatives of `fn` at `x`, computed only if needed.
-
-        `pullback` takes a cotangent of `fn(x)` to that of `x`. A host may use it where that is
-        faster and no higher derivative is wanted.
-        """
-
-    def bernoulli(self, key: Key, probs: Array, shape: Shape) -> Array:
-        """Booleans that are true with probability `probs`, to within 2^-62 in any dtype."""
+    # Linear algebra
 
     def matmul(self, a: Array, b: Array) -> Array:
         """`a @ b` in the full precision of their dtype, even where the host is set to use less."""
 
-    sort_cost: int
-    """What `argsort` costs, in cumulative sums over the same array."""
+    def inverse_cholesky(self, matrices: Array) -> Array:
+        """The inverse of each lower Cholesky factor, or NaN where there is none."""
 
-    def argsort(self, x: Array) -> Array:
-        """The positions that sort the last axis in ascending order, with ties in any order."""
-
-    def kth_largest(self, x: Array, k: Array) -> Array:
-        """The k-th largest value along the last axis, for `k` >= 1 with the other axes of `x`."""
-
-    def gather(self, x: Array, index: Array, axis: int = -1) -> Array:
-        """`take_along_axis`, for indices that are known to be in range."""
-
-    def start_at(self, flags: Array, first: Array, dtype: DType) -> Array:
-        """`flags` with the one at `first` set and the earlier ones cleared, along the last axis."""
-
-    def indicator(self, positions: Array, size: int, dtype: DType) -> Array:
-        """Vectors of length `size` with ones at the distinct `positions` that are not -1."""
-
-    # Envelopes
-
-    def without_gradients(self, fn: Callable[..., Any], target: Any, *args: Any) -> Any:
-        """`fn(backend, target, *args)` as a constant, in whichever backend does that fastest."""
-
-    def take(self, table: Array, index: Array) -> Array:
-        """`table[..., index]` for a vector `index`, which may hold the padding of `positions`."""
-
-    def positions(self, mask: Array, size: int) -> Array:
-        """The first `size` true positions of a vector. A host may pad them with its length."""
-
-    def scatter(self, array: Array, index: Array, values: Array) -> Array:
-        """`array` with `values` at `index` of its first axis, skipping any index past the end.
-
-        `array` itself may be overwritten.
-        """
-
-    def reserve(self, array: Array, size: int) -> Array:
-        """`array`, ready to grow to `size` rows in a loop. A host may repeat its last row."""
-
-    def map_rows(self, fn: Callable[..., Array], count: Array | int, *arrays: Array) -> Array:
-        """`fn(*arrays)`, for a function of each row alone that is 0 past the first `count` rows."""
-
-    # Compilation and flows
-
-    def compile(self, fn: Callable[..., Any]) -> Callable[..., Any]:
-        """`fn(backend, ...)`, compiled once for each shape and each keyword-only argument."""
-
-    def stage(self, fn: Callable[[Any], Array], example: Any) -> Callable[[Any], Array]:
-        """A user's `fn`, for inputs like `example`, as an argument for compiled functions."""
-
-    def stage_rows(
-        self, fn: Callable[[Array], Array], point: Array, *, broadcasts: bool
-    ) -> Callable[[Array], Array]:
-        """`stage`, for any number of rows like `point`. `fn` takes one unless it `broadcasts`."""
-
-    def sample(self, distribution: Any, key: Key, shape: Shape) -> Array:
-        """Draws from one of the host's distributions."""
+    # Optional libraries
 
     @property
     def flows(self) -> Flows:
