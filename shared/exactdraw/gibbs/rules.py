@@ -12,6 +12,7 @@ from typing import Any
 from exactdraw.gibbs import collapsing
 from exactdraw.gibbs.integrals import conjugate, discrete, normal
 from exactdraw.gibbs.integrals.integral import Collapse
+from exactdraw.gibbs.selection import rules as selection
 from exactdraw.gibbs.standardisation import find_effects
 from exactdraw.gibbs.target import Target
 from exactdraw.gibbs.update import Update
@@ -193,16 +194,24 @@ def every_element(planning: Planning, names: Sequence[str]) -> list[Update]:
 
 AUTO: Sequence[Rule] = (
     angles,
+    selection.gated_coins,
     labels_with_conjugate_parents,
     collapsed_block,
     factorising_subsets,
     independent_or_chained_labels,
+    selection.coupled_coins,
     coupled_labels,
     plates_and_walls,
     the_rest,
 )
 ARS: Sequence[Rule] = (angles, every_element)
-SUBSET: Sequence[Rule] = (factorising_subsets, independent_or_chained_labels, coupled_labels)
+SUBSET: Sequence[Rule] = (
+    selection.coins_with_their_block,
+    factorising_subsets,
+    independent_or_chained_labels,
+    selection.coupled_coins,
+    coupled_labels,
+)
 
 
 def _targets(planning: Planning, names: Sequence[str]) -> list[Target]:

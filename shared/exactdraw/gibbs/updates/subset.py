@@ -1,7 +1,8 @@
-"""The exact draw of coins with bounds on their count, where the likelihood is a product over them."""
+"""The exact draw of coins with a bounded count, where the likelihood is a product over them."""
 
 from exactdraw import counts
 from exactdraw.backend import Key
+from exactdraw.gibbs.selection import prior
 from exactdraw.gibbs.update import Clock, Step, Update
 from exactdraw.model import summing
 from exactdraw.model.conditionals import Conditionals
@@ -12,7 +13,7 @@ from exactdraw.model.sites import Kind
 
 
 class SubsetDraw(Update):
-    """The likelihood only shifts each coin's log odds, so the conditional is of the prior's kind."""
+    """The likelihood shifts each coin's log odds, so the conditional is of the prior's kind."""
 
     label = "SubsetGibbs"
 
@@ -32,8 +33,7 @@ class SubsetDraw(Update):
             summing.valid(model, self._likelihood.log_densities(elements.put(context, state)))
             for state in (model.zeros(elements.size), model.zeros(elements.size) + 1)
         )
-        weight = model.get(values, factor.weight)
-        logits = weight * xp.where(weight == 0, 0.0, model.get(values, factor.parameters["logits"]))
+        logits = prior.logits(model, values, name)
         logits = xp.where(xp.isinf(logits), logits, logits + elements.part(on - off, name))
         if site.kind is Kind.COINS:
             drawn = be.uniform(key, site.shape, logits) < be.sigmoid(logits)
@@ -49,10 +49,7 @@ class SubsetDraw(Update):
 
 def match(model: Model, name: str) -> SubsetDraw | None:
     """The exact draw of a site of coins, if each row of its likelihood rests on one of them."""
-    parameters = model.factors[name].parameters
-    if "logits" not in parameters or any(node.depends_on([name]) for node in parameters.values()):
-        return None
-    if model.opaque:
+    if model.opaque or not prior.has_odds(model, name):
         return None
     elements = Elements(model, [name])
     likelihood = Conditionals(elements, [term for term in elements.terms if term.site != name])

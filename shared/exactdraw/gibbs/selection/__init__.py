@@ -1,0 +1,1 @@
+"""Updates for coins that compete to explain the same data, as in variable selection."""
