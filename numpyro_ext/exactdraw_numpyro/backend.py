@@ -1,6 +1,7 @@
 """The core's `Backend` protocol in JAX."""
 
 import inspect
+import math
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -129,7 +130,10 @@ class JaxBackend:
         return u / (2.0**31 + u * 2.0**-60)
 
     def normal(self, key: Key, shape: Shape, like: Array) -> Array:
-        return jax.random.normal(key, shape, like.dtype)
+        # As `jax.random.normal` does, but on our uniforms, which need no loop of their own.
+        centred = 2 * self.uniform(key, shape, like) - 1
+        lowest = float(jnp.finfo(like.dtype).epsneg) - 1
+        return math.sqrt(2) * lax.erf_inv(jnp.maximum(centred, lowest))
 
     def bernoulli(self, key: Key, probs: Array, shape: Shape) -> Array:
         high, low = threefry.blocks(key, shape)
