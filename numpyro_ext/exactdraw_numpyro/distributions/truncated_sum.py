@@ -1,5 +1,6 @@
 """Counts given bounds on their sum, and single counts given bounds of their own."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -74,7 +75,8 @@ class TruncatedSum(CountDistribution):
         """Exact draws, as integers."""
         shape = (*sample_shape, *self.batch_shape)
         draw = compiled(_sample, "shape", "choices")
-        return draw(key, self._traced_law(), shape=shape, choices=self._widths()).astype(int)
+        choices = self._widths(draws=math.prod(shape))
+        return draw(key, self._traced_law(), shape=shape, choices=choices).astype(int)
 
     def log_prob(self, value: Any) -> Array:
         """log P(value), and -inf outside the support."""
@@ -100,12 +102,12 @@ class TruncatedSum(CountDistribution):
         """`-E[log P(x)]`."""
         return self._compute(truncated_sum.entropy, choices=self._widths())
 
-    def _widths(self) -> Choices:
+    def _widths(self, draws: int = 0) -> Choices:
         def needed() -> Array:
             with jax.ensure_compile_time_eval():
                 return compiled(truncated_sum.needed_widths)(self._traced_law())
 
-        return arguments.table_widths(JAX, self._law, needed)
+        return arguments.table_widths(JAX, self._law, needed, draws)
 
 
 class TruncatedCount(CountDistribution):

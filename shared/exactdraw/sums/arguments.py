@@ -24,7 +24,7 @@ MAX_WORKSPACE = 2**26
 """The most numbers that one level of a row's tables may need: nodes times width to the 1.5."""
 MAX_TRACED_WIDTH = 16_384
 """The widest table if the upper bound is traced or absent, and no value can be read."""
-_TRACED_LEAVES = (64, 1024)
+_TRACED_LEAVES = (128, 1024)
 """The narrower leaves that a traced computation tries first."""
 
 
@@ -119,10 +119,13 @@ def outcome(be: Backend, value: Any, batch_shape: Shape, event_shape: Shape) -> 
     return value
 
 
-def table_widths(be: Backend, law: Law, needed_widths: Callable[[], Array]) -> Choices:
+def table_widths(
+    be: Backend, law: Law, needed_widths: Callable[[], Array], draws: int = 0
+) -> Choices:
     """The widths that the tables may take: one choice if enough is concrete, or else a few.
 
-    `needed_widths` gives those of each row, and is called only if the law is concrete.
+    `needed_widths` gives those of each row, and is called only if the law is concrete. `draws`
+    is how many draws the tables are for.
     """
     if law.has_scores:
         return ()
@@ -147,7 +150,8 @@ def table_widths(be: Backend, law: Law, needed_widths: Callable[[], Array]) -> C
         light = law.kind in ("Binomial", "Poisson")
         widest = _power_of_two(min(high + 1, spread) if light else high + 1)
     last = tuple(min(widest, limit) for limit in limits)
-    if workspace(law.size, last) <= MAX_WORKSPACE // 64:
+    # Each further choice must be compiled, which does not pay if the widest is little work.
+    if workspace(law.size, last) + draws * law.size * math.sqrt(widest) <= MAX_WORKSPACE // 64:
         return (last,)
     # The standard deviation of a sum of similar counts doubles with every second level.
     narrower = (
