@@ -3,8 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from exactdraw.gibbs.model import Model
-from exactdraw.gibbs.sweep import Sweep
+from exactdraw.model.model import Model
 from exactdraw_numpyro.infer.host import NumPyroHost
 from exactdraw_pyro.infer.host import PyroHost
 
@@ -47,46 +46,3 @@ def one_sweep(host, kernel, start, *args):
         mcmc = host.ppl.infer.MCMC(kernel, 1, 0, initial_params=start, disable_progbar=True)
         mcmc.run(*args)
     return {name: host.numpy(x[0]) for name, x in mcmc.get_samples().items()}
-
-
-class Driver:
-    """A kernel's moves on all sites but "y", so that many data sets share one compilation."""
-
-    def __init__(self, host, kernel, warmup):
-        self.host, self.model = host, traced(host, kernel.model)
-        plan = kernel.plan(self.model, [name for name in self.model.sites if name != "y"])
-        self.labels = {task.move.label for task in plan}
-        self.sweep = Sweep(self.model, plan, warmup)
-
-    def prior(self, size):
-        """Exact draws of all sites, "y" too. Given its "y", each is a draw from the posterior."""
-        host = self.host
-        simulate = host.ppl.infer.Predictive(self.model.host._model, num_samples=size)
-        found = host.draw(host.jit(simulate))
-        return {n: host.xp.reshape(found[n], (size, *s.shape)) for n, s in self.model.sites.items()}
-
-    def run(self, key, values, tuning, first, sweeps):
-        """The last chain, and the values after each sweep."""
-        be, chain = self.model.be, self.sweep.init(key, values)
-
-        def advance(state, step):
-            key, here = be.split(state[0])
-            chain = self.sweep.step(here, state[1], step)
-            return (key, chain), chain.values
-
-        start = key, chain._replace(tuning=chain.tuning if tuning is None else tuning)
-        (_, chain), path = be.scan(advance, start, first + self.host.xp.arange(sweeps))
-        return chain, path
-
-    def each(self, fn, init, xs):
-        """`scan` over a dict of arrays, with a key for each item."""
-        be, names = self.model.be, list(xs)
-
-        def step(state, item):
-            key, here = be.split(state[0])
-            carried, found = fn(here, state[1], dict(zip(names, item, strict=True)))
-            return (key, carried), found
-
-        key = self.host.draw(lambda key=None: key)
-        found = be.scan(step, (key, init), tuple(xs.values()))[1]
-        return {name: self.host.numpy(x) for name, x in found.items()}
