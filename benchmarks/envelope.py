@@ -1,11 +1,13 @@
 """Adaptive rejection beside SciPy's UNU.RAN sampler, on the log-rate of Poisson counts."""
 
 import math
+from functools import partial
 
+import jax
 import numpy as np
 from scipy.stats.sampling import TransformedDensityRejection
 
-from benchmarks.timing import Member, Result, drawing, measure, speedup
+from benchmarks.timing import Member, Result, drawing, duration, measure, once, speedup
 from examples.hosts import HOSTS
 
 PEER = "SciPy TransformedDensityRejection"
@@ -74,12 +76,43 @@ def evaluations():
         runs = [host.draw(host.ed.ars, log_rate(host.xp), 5000) for _ in range(21)]
         evals = np.median([int(run.num_evals) for run in runs])
         ratio = np.median([int(run.num_proposals) for run in runs]) / 5000
-        ours = f"{evals:.0f} evaluations, {ratio:.4f} proposals a draw"
+        probes = np.median([int(run.num_probes) for run in runs])
+        ours = f"{evals:.0f} evaluations and {probes:.0f} probes, {ratio:.4f} proposals a draw"
         yield Result(
             "5,000 draws, median of 21 runs", host.name, ours,
             "probjax, not rerun: 48 tangents, 1.004", f"{evals:.0f}, {ratio:.4f}",
             "at most 60, 1.01", evals <= 60 and ratio <= 1.01,
         )  # fmt: skip
+
+
+def first_calls():
+    """The wait for a first result in NumPyro, which is nearly all compilation."""
+    host = HOSTS["numpyro"]("float32")
+    density = log_rate(host.xp)
+    key = host.key()
+
+    def law(events):
+        return host.ed.LogConcave(density, events)
+
+    def ars(count):
+        return lambda key, events: host.ed.ars(key, lambda t: density(t, events), count).samples
+
+    calls = {
+        "ars, 5,000 draws": ars(5000),
+        "ars, a million draws": ars(10**6),
+        "sample": lambda key, events: law(events).sample(key, (100,)),
+        "log_prob": lambda key, events: law(events).log_prob(1.5),
+        "mean": lambda key, events: law(events).mean,
+        "mode": lambda key, events: law(events).mode,
+        "cdf": lambda key, events: law(events).cdf(1.5),
+        "icdf": lambda key, events: law(events).icdf(0.3),
+    }
+    for work, call in calls.items():
+        for how, fn in (("", call), (" under jit", host.jit(call))):
+            jax.clear_caches()
+            seconds = once(partial(fn, key, 40.0))
+            wait = duration(seconds)
+            yield Result(f"first call{how}: {work}", host.name, wait, "", wait, "2 s", seconds <= 2)
 
 
 def two_modes(xp):
@@ -143,7 +176,12 @@ def summary(name):
 
 sample_batch = on_batch(lambda host, draw, build, events: draw(build(events).sample))
 TARGETS, DRAWS = (1, 1000, 10_000), (1, 100_000, 1_000_000)
-ROWS = {"A1": one_target_many_draws, "A2": many_targets_one_draw, "A3": evaluations}
+ROWS = {
+    "A1": one_target_many_draws,
+    "A2": many_targets_one_draw,
+    "A3": evaluations,
+    "F2": first_calls,
+}
 MEMBERS = [
     Member("LogConcave.sample", "targets", (1, 10_000, 100_000), sample_batch),
     Member("LogConcave.rsample and gradient", "targets", TARGETS, on_batch(rsample_gradient)),

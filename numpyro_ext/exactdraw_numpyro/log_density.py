@@ -1,9 +1,11 @@
 """A user's log density of one point, as an elementwise function that is a pytree."""
 
+import contextlib
 import math
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,6 +19,7 @@ from exactdraw.envelope.target import Target
 from exactdraw_numpyro.backend import JAX
 from exactdraw_numpyro.callback import CallbackDensity
 from exactdraw_numpyro.staging import Staged, keyed_on_slopes, stage
+from exactdraw_numpyro.thresholds import thresholds
 
 _LEFT_JAX = (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError)
 
@@ -42,21 +45,30 @@ class TracedDensity:
     """Whether the last parameter picks among constants that have an extra leading axis."""
 
     def __call__(self, x: Array, *params: Array) -> Array:
-        return jnp.vectorize(self._at_point)(x, *params)
+        return jnp.vectorize(partial(self._at_point, Staged.__call__))(x, *params)
 
     def differentiate(
         self, x: Array, *params: Array, step: Array | None = None
     ) -> tuple[Array, Array]:
-        step = jnp.ones_like(x) if step is None else step
+        direction = jnp.ones_like(x) if step is None else step
         if self.derivative is None:
-            return jax.jvp(lambda x: self(x, *params), (x,), (step,))
-        return self(x), jnp.vectorize(self.derivative.__call__)(x) * step
+            return jax.jvp(lambda x: self(x, *params), (x,), (direction,))
+        if step is not None:
+            # Only JAX's own derivative carries a step through, if the function has one.
+            with contextlib.suppress(ValueError, TypeError, NotImplementedError):
+                return jax.jvp(self, (x,), (step,))
+        return self(x), jnp.vectorize(self.derivative.__call__)(x) * direction
 
-    def _at_point(self, *args: Array) -> Array:
+    def thresholds(self, x: Array, *params: Array) -> Array:
+        signature = ",".join(["()"] * (1 + len(params))) + "->(n)"
+        return jnp.vectorize(partial(self._at_point, thresholds), signature=signature)(x, *params)
+
+    def _at_point(self, fn: Callable[..., Array], *args: Array) -> Array:
+        """`fn(staged function, x, *params)` for scalars."""
         if not self.stacked:
-            return self.value(*args)
+            return fn(self.value, *args)
         *own_args, index = args
-        return jax.tree.map(lambda constant: constant[index], self.value)(*own_args)
+        return fn(jax.tree.map(lambda constant: constant[index], self.value), *own_args)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "TracedDensity":
         return self

@@ -23,13 +23,13 @@ def run(fn: Callable[..., Any], target: Target, *args: Any) -> Any:
     device = target.low.device
     density: Any = target.log_density
     if not isinstance(density, PlainDensity):
-        density = _NumPyView(density, device)
+        density = NumPyView(density, device)
     target = target.map(_to_numpy)._replace(log_density=density)
     result = numpy_backend.run(_seed, fn, target, *tree_map_only(Tensor, _to_numpy, args))
     return tree_map_only((np.ndarray, np.generic), lambda x: _to_tensor(x, device), result)
 
 
-class _NumPyView:
+class NumPyView:
     """The core's `LogDensity` on NumPy arrays, for a function that runs in torch on `device`."""
 
     def __init__(self, fn: Callable[..., Tensor], device: torch.device) -> None:

@@ -1,8 +1,9 @@
 """A user's log density of one point, as a function that gives one value for each element of x."""
 
+import contextlib
 import inspect
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from types import CellType, FunctionType
 from typing import Any
 
@@ -15,6 +16,7 @@ from exactdraw.envelope import arguments
 from exactdraw.envelope.plain import PlainDensity
 from exactdraw.envelope.target import Target
 from exactdraw_pyro.backend import TORCH
+from exactdraw_pyro.in_numpy import NumPyView
 from exactdraw_pyro.private import ALL_VALID
 from exactdraw_pyro.validation import within_supports
 
@@ -38,6 +40,21 @@ class TorchDensity:
             return self._directly((x, *params))
         apply = self._directly if self._probe.is_elementwise else self._by_points
         return within_supports(apply, (x, *params))
+
+    def thresholds(self, x: Tensor, *params: Tensor) -> Tensor:
+        """See the core's `LogDensity`. A function that branches in Python shows none."""
+
+        def at_point(*inputs: Tensor) -> Tensor:
+            with _Thresholds() as mode:
+                within_supports(lambda inputs: self._fn(*inputs), inputs)
+            return torch.cat([inputs[0][None][:0], *(t.reshape(-1) for t in mode.found)])
+
+        columns = (part.reshape(-1) for part in torch.broadcast_tensors(x, *params))
+        try:
+            found = torch.vmap(at_point)(*columns)
+        except RuntimeError:
+            return x.new_zeros((*x.shape, 0))
+        return found.to(x.dtype).reshape(*x.shape, found.shape[-1])
 
     @cached_property
     def _probe(self) -> "_Probe":
@@ -102,6 +119,25 @@ class _Probe(TorchFunctionMode):
         return result
 
 
+class _Thresholds(TorchFunctionMode):
+    """Collects the quantities whose signs a function depends on."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: list[Tensor] = []
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        name = getattr(func, "__name__", "").strip("_")
+        if name in _THRESHOLDS and len(args) > _THRESHOLDS[name][0]:
+            place, lowest = _THRESHOLDS[name]
+            left, right = (args[0], args[1]) if lowest is None else (args[place], lowest)
+            if any(map(_is_float_tensor, (left, right))):
+                self.found.append(left - right)
+        return func(*args, **(kwargs or {}))
+
+
 class _StayInTorch(TorchFunctionMode):
     """Refuses to hand a tensor to NumPy or to `math`, where its derivative would be lost."""
 
@@ -114,10 +150,21 @@ class _StayInTorch(TorchFunctionMode):
 
 
 _CONVERSIONS = {Tensor.__array__, Tensor.__float__, Tensor.item, Tensor.numpy, Tensor.tolist}
+# The last operand that matters, and the lowest value that it may have, or None in a comparison.
+_THRESHOLDS = {
+    **dict.fromkeys(("gt", "ge", "lt", "le", "greater", "less"), (1, None)),
+    **dict.fromkeys(("log", "sqrt", "pow"), (0, 0)),
+    "log1p": (0, -1),
+    "xlogy": (1, 0),
+}
 # These can mix points and still keep their axes.
 _MIXING = {"__matmul__", "matmul", "einsum", "cumsum", "softmax", "log_softmax", "sort", "flip"}
 # A mask picks points out and puts them back, and a check of validity changes no value.
 _KEEPING_POINTS_APART = {Tensor.__getitem__, ALL_VALID}
+
+
+def _is_float_tensor(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.is_floating_point()
 
 
 def _empty_axes(x: Any) -> int | None:
@@ -152,16 +199,41 @@ def make_target(
         density = TorchDensity(log_density, (target.low, *target.params))
     else:
         arguments.check_function("derivative", derivative)
-        functions = (partial(_on_numpy, fn, target.low) for fn in (log_density, derivative))
-        density = PlainDensity(*functions)
+        density = _SuppliedDensity(log_density, derivative, target.low)
     return target._replace(log_density=density)
 
 
-def _on_numpy(fn: Callable[[Any], Any], like: Tensor, x: Any) -> Any:
-    """`fn` at a NumPy number or array, whether it is written in NumPy or in torch."""
-    with torch.no_grad():
+class _SuppliedDensity(PlainDensity):
+    """A log density with the user's derivative. Each may be written in NumPy or in torch."""
+
+    def __init__(
+        self, log_density: Callable[[Any], Any], derivative: Callable[[Any], Any], like: Tensor
+    ) -> None:
+        self._on_numpy = _OnNumPy(log_density, like)
+        self._in_torch = NumPyView(TorchDensity(log_density, [like]), like.device)
+        super().__init__(self._on_numpy, _OnNumPy(derivative, like))
+
+    def differentiate(self, x: Any, step: Any = None) -> tuple[Any, Any]:
+        # NumPy cannot report an overflow in torch, but torch can carry a step through.
+        if step is not None and self._on_numpy.needs_tensors:
+            with contextlib.suppress(arguments.ForeignFunctionError):
+                return self._in_torch.differentiate(x, step=step)
+        return super().differentiate(x, step)
+
+
+class _OnNumPy:
+    """A function of NumPy numbers and arrays, for one that may take only tensors."""
+
+    def __init__(self, fn: Callable[[Any], Any], like: Tensor) -> None:
+        self._fn = fn
+        self._like = like
+        self.needs_tensors = False
+
+    @torch.no_grad()
+    def __call__(self, x: Any) -> Any:
         try:
-            value = fn(x)
+            value = self._fn(x)
         except (AttributeError, TypeError, ValueError):
-            value = within_supports(fn, TORCH.asarray(np.array(x), like))
-    return TORCH.to_numpy(value) if torch.is_tensor(value) else value
+            value = within_supports(self._fn, TORCH.asarray(np.array(x), self._like))
+            self.needs_tensors = True
+        return TORCH.to_numpy(value) if torch.is_tensor(value) else value

@@ -28,6 +28,7 @@ BREAKING = {
     "a naive softplus": lambda xp, u: u - xp.log1p(xp.exp(u)) - (u / 100) ** 2 / 2,
     "beyond the flank": lambda xp, u: u - 1.05 * xp.log1p(xp.exp(u)),
     "an underflow": lambda xp, u: 0.02 * xp.log(xp.exp(u) / (1 + xp.exp(u))) - softplus(xp, u),
+    "log cosh": lambda xp, u: -0.02 * xp.log(xp.cosh(u)),
     "0 * log(0)": lambda xp, u: (
         xp.log(sigmoid(xp, u)) + 0 * xp.log(1 - sigmoid(xp, u)) - (u / 10) ** 2 / 2
     ),
@@ -93,6 +94,16 @@ def test_every_other_method_tells_them_apart(single_host, name, draw):
     else:
         with pytest.raises(ValueError, match="not integrable"):
             draw(host.ed, formula(host, name))
+
+
+def test_an_overflow_with_a_derivative_supplied(single_host):
+    host = single_host
+
+    def derivative(u):
+        return sigmoid(host.xp, -u) - u / 100**2
+
+    with pytest.raises(ValueError, match="overflows"):
+        host.draw(host.ed.ars, formula(host, "a naive softplus"), 1, derivative=derivative)
 
 
 def test_an_overflow_in_double_precision(pyro_host):

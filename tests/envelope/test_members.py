@@ -107,6 +107,21 @@ def test_gradient_of_the_normaliser(any_host):
     close(host, gradient(host.array(THETA)), expected, 1e-7 if host.dtype == "float64" else 2e-4)
 
 
+def test_edges_that_move_with_what_is_closed_over(host):
+    """A flat density from a^2 to the smallest of some data, shifted by a parameter."""
+    xp = host.xp
+
+    def mean(theta):
+        def log_density(x, shift):
+            inside = x - shift > theta[0] ** 2
+            return xp.where(inside, 0 * xp.log(theta[1:3] + shift - x).sum(), -np.inf)
+
+        return host.ed.LogConcave(log_density, theta[3]).mean
+
+    gradient = host.jit(host.grad(mean))(host.array([1.5, 7.0, 5.0, 0.3]))
+    close(host, gradient, [1.5, 0, 0.5, 1], 1e-7)
+
+
 def test_implicit_gradients_of_draws(pyro_host):
     host, weights = pyro_host, pyro_host.array(np.random.default_rng(0).random((50, 6)))
     theta = host.array(THETA).requires_grad_()

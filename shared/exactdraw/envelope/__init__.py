@@ -8,7 +8,7 @@
 | whether it is fit to use | `concavity`, `overflow`, `inspection` |
 | rejection | `hull`, `lanes`, `tangent_set`, `boxes`, `ars`, `results` |
 | ARMS | `mesh`, `arms` |
-| quadrature | `panels`, `integrals` |
+| quadrature | `panels`, `motion`, `integrals` |
 | `LogConcave` | `members`, `batched` |
 
 A lane is one target of a batch. Lanes lie on the last axis of every array, and move in lock step.

@@ -80,7 +80,8 @@ def expanded_shape(old: Sequence[int], new: Sequence[int]) -> Shape:
     trailing = zip(reversed(old), reversed(new), strict=False)
     if len(new) < len(old) or any(size not in (1, wanted) for size, wanted in trailing):
         raise ValueError(
-            f"Cannot expand a distribution of batch shape {tuple(old)} to {tuple(new)}."
+            f"Cannot broadcast distribution of shape {tuple(old)} to shape {tuple(new)}. "
+            "Cannot expand an axis unless it is new or has length 1."
         )
     return tuple(new)
 

@@ -1,7 +1,6 @@
-"""The interval outside which a target has no mass to speak of, and how its ends move."""
+"""The interval outside which a target has no mass to speak of."""
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -77,51 +76,6 @@ def find_edge(be: Backend, target: Target, inner: Array, outer: Array, span: Arr
 def is_near(be: Backend, x: Array, other: Array, span: Array) -> Array:
     """Whether two points are too close for a target of this span to tell them apart."""
     return be.xp.abs(x - other) <= 4 * _grain(be, x, span)
-
-
-def motion(be: Backend, target: Target, survey: Survey, extent: Extent) -> Array:
-    """Zeros that carry the gradient of each end in the bounds and in the parameters."""
-    xp = be.xp
-    bounds = xp.where(extent.at_bound, xp.stack([target.low, target.high]), 0.0)
-    shift = bounds - be.stop_gradient(bounds)
-    floats = [i for i, param in enumerate(target.params) if param.dtype == shift.dtype]
-    if not floats:
-        return shift
-
-    params = xp.stack([target.params[i] for i in floats])[:, None]
-    params = xp.where(extent.at_edge & xp.isfinite(params), params, 0.0)
-    edge_rates = partial(_edge_rates, floats=floats)
-    rates = be.cond(
-        xp.any(extent.at_edge & (survey.fault == 0)),
-        lambda: be.without_gradients(edge_rates, target, survey.span, extent.ends),
-        lambda: xp.zeros_like(be.stop_gradient(params)),
-    )
-    rates = xp.where(extent.at_edge, rates, 0.0)
-    return shift + xp.sum(rates * (params - be.stop_gradient(params)), axis=0)
-
-
-def _edge_rates(be: Backend, target: Target, span: Array, ends: Array, floats: list[int]) -> Array:
-    """How fast each edge moves with each of the parameters `floats`, by central differences.
-
-    Automatic differentiation cannot see an edge such as that of `where(x > a, a - x, -inf)`.
-    """
-    xp = be.xp
-    # Axes: the sign of the nudge, the nudged parameter, the side, the lane.
-    signs = be.asarray(np.multiply.outer([-1, 1], np.eye(len(floats)))[..., None, None], span)
-    params = list(target.params)
-    differences = []
-    for place, i in enumerate(floats):
-        size = xp.maximum(xp.abs(params[i]), xp.clip(span, max=1.0))
-        params[i] = params[i] + signs[:, :, place] * math.sqrt(epsilon(be, span)) * size
-        differences.append(params[i][1, place] - params[i][0, place])
-    nudged = target._replace(params=tuple(params))
-
-    ends = xp.broadcast_to(ends, (2, len(floats), *ends.shape))
-    reach = sides(be, span) * span / 2
-    inner = xp.clip(ends - reach, *interior(be, target))
-    outer = xp.clip(ends + reach, *interior(be, target))
-    edge = find_edge(be, nudged, inner, outer, span).inner
-    return (edge[1] - edge[0]) / xp.stack(differences)
 
 
 def _cross(

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from exactdraw.backend import Array, Backend
-from exactdraw.envelope import extent as extents
+from exactdraw.envelope import motion
 from exactdraw.envelope import panels as paneling
 from exactdraw.envelope.panels import NODES, WEIGHTS, Panels
 from exactdraw.envelope.search import Survey
@@ -49,7 +49,7 @@ class Masses(NamedTuple):
 def make_grid(be: Backend, target: Target) -> Grid:
     """Lay the panels of each lane, and tie their edges to the ends of its support."""
     panels = be.without_gradients(paneling.lay, target)
-    shift = extents.motion(be, target, panels.survey, panels.extent)
+    shift = motion.of_ends(be, target, panels.survey, panels.extent)
     first, last = panels.extent.ends
     along = be.xp.where(panels.survey.fault == 0, (panels.edges - first) / (last - first), 0.0)
     return Grid(target, panels, panels.edges + shift[0] + along * (shift[1] - shift[0]))

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from exactdraw import newton
 from exactdraw.backend import Array, Backend, Key
-from exactdraw.envelope import ars, inspection, integrals, lanes, search
-from exactdraw.envelope import extent as extents
+from exactdraw.envelope import ars, inspection, integrals, lanes, motion, search
 from exactdraw.envelope.extent import Extent
 from exactdraw.envelope.faults import or_nan
 from exactdraw.envelope.integrals import Grid, Masses
@@ -128,7 +127,7 @@ def mode(be: Backend, target: Target) -> Outcome:
     bend = slopes[0] - slopes[1]
     x = x + (tilt - be.stop_gradient(tilt)) / xp.where(bend > 1 / horizon(be, x), bend, math.inf)
 
-    ends = extent.ends + extents.motion(be, target, survey, extent)
+    ends = extent.ends + motion.of_ends(be, target, survey, extent)
     never_rises = (bracket.below.slope == math.inf) & (bracket.above.slope < 0)
     never_falls = bracket.above.slope == -math.inf
     x = xp.where(never_rises, ends[0], xp.where(never_falls, ends[1], x))
@@ -190,7 +189,8 @@ def _hold_tail(
     step = step * grid.survey.span
     # The density changes along the step, which matters to second derivatives.
     slope = be.without_gradients(tangent_at, grid.target, safe, safe).slope
-    return x + step - xp.where(xp.isfinite(slope), slope, 0.0) * step * step / 2
+    moved = x + step - xp.where(xp.isfinite(slope), slope, 0.0) * step * step / 2
+    return motion.gradient_only(be, be.stop_gradient(x), moved)
 
 
 def _solve_tail(

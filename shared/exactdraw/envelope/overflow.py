@@ -49,4 +49,4 @@ def cuts_off_mass(
     undefined = xp.isnan(value[2]) & xp.isnan(change[2]) & (xp.abs(inner) > 4 * eps * scale)
     log_mass_beyond = value[0] + xp.log(scale / xp.clip(steepness, min=1.0))
     matters = log_mass_beyond > log_mass + math.log(TOLERATED_LOSS)
-    return matters & ~xp.isfinite(value[2]) & (out_of_range | undefined)
+    return matters & (out_of_range | undefined)

@@ -28,6 +28,13 @@ class LogDensity(Protocol):
         each operation of the function where the host can do that.
         """
 
+    def thresholds(self, x: Array, *params: Array) -> Array:
+        """The quantities whose signs the function depends on at `x`, along a new last axis.
+
+        They are the difference of the two sides of each comparison, and the argument of each
+        logarithm, root and power. They keep their gradients.
+        """
+
 
 class Target(NamedTuple):
     """The laws proportional to exp(log_density(x, *params)). The arrays share one shape."""
