@@ -50,7 +50,7 @@ def is_random(op: Any) -> bool:
 
 def require_traceable(op: Any, given: dict[str, Any], arguments: Arguments) -> None:
     """Raise if a Python number, or the shape of the result, comes from values that vary."""
-    if op is aten.index.Tensor:
+    if op in (aten.index.Tensor, aten.index_put.default, aten.index_put_.default) and "indices" in given:
         pairs = zip(given["indices"], arguments["indices"], strict=True)
         reads = any(x is not None and x.dtype == torch.bool and node.inputs for x, node in pairs)
     else:
@@ -64,6 +64,9 @@ def normal_form(op: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The same call in a form that writes to no argument and assumes no layout in memory."""
     if op in (aten.view.default, aten._unsafe_view.default):
         return aten.reshape.default, {"self": given["self"], "shape": given["size"]}
+    if op in (aten.index_put.default, aten.index_put_.default) and _fills_a_mask(given):
+        mask = given["indices"][0]
+        return aten.where.self, {"condition": mask, "self": given["values"], "other": given["self"]}
     name = op.overloadpacket.__name__
     parameters = _parameters(op)
     if schema_of(op).is_mutable:
@@ -79,6 +82,13 @@ def normal_form(op: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
             other = torch.tensor(given["other"], dtype=dtype, device=given["self"].device)
             return wrapped, {**given, "other": other}
     return op, given
+
+
+def _fills_a_mask(given: dict[str, Any]) -> bool:
+    """Whether an assignment is `x[mask] = number`, which a `where` does with fixed shapes."""
+    mask, *others = given["indices"]
+    is_mask = mask is not None and mask.dtype == torch.bool and mask.shape == given["self"].shape
+    return is_mask and not others and given["values"].ndim == 0 and not given.get("accumulate")
 
 
 def _parameters(op: Any) -> list[tuple[str, str]]:

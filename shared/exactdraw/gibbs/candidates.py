@@ -1,12 +1,13 @@
 """The values among which a discrete element is drawn.
 
-A finite support is listed whole. An unbounded or very long one is seen through a window: equally
-spaced values, among which the current one stands at a random place. Each value in the window would
-have led to that window with the same chance, so a Gibbs draw within it is exact and no sum is cut
-short. The spacing follows the spread that warm-up saw.
+A finite support is listed whole. An unbounded or very long one is seen through a window of equally
+spaced values that holds the current one. Each value in the window would have led to that window
+with the same chance, so a Gibbs draw within it is exact and no sum is cut short. The spacing
+follows the spread that warm-up saw.
 """
 
 import math
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -22,11 +23,29 @@ from exactdraw.model.sites import Kind
 from exactdraw.tracing import graph
 
 _WINDOW = 16
+_NARROW_WINDOW = 3
+# The place of the mean in an anchored window. Counts are skewed to the right.
+_ANCHOR = 5
 # A support is listed whole if it is no longer than this, or if listing it takes little work.
 _ALWAYS_LISTED = 256
 _LITTLE_WORK = 2**26
 # One window in so many is stretched by a heavy-tailed factor, to reach tails and other modes.
 _STRETCH_PERIOD = 32
+_LONGEST_STRIDE = 2.0**20
+
+
+class Placement(Enum):
+    """How a window is chosen."""
+
+    RANDOM = auto()
+    """The current value stands at a random place in it."""
+    NARROW = auto()
+    """The same, with few values."""
+    ANCHORED = auto()
+    """The integers are cut into fixed windows, of which one covers the bulk.
+
+    A sum over it is nearly the whole marginal. Another update must carry values between windows.
+    """
 
 
 class Window(NamedTuple):
@@ -37,13 +56,16 @@ class Window(NamedTuple):
 
 
 class Candidates:
-    def __init__(self, elements: Elements) -> None:
+    def __init__(self, elements: Elements, placement: Placement = Placement.RANDOM) -> None:
+        self._placement = placement
         self._elements = elements
         self._model = model = elements.model
         ends = {name: _ends(model, name) for name in elements.names}
         self._low = elements.spread({name: low for name, (low, _) in ends.items()})
         self._high = elements.spread({name: high for name, (_, high) in ends.items()})
         windows = {name: _window_size(model, name, *ends[name]) for name in elements.names}
+        if placement is Placement.NARROW:
+            windows = {name: min(size, _NARROW_WINDOW) for name, size in windows.items()}
         self._is_windowed = elements.spread(windows) > 0
         self.has_windows = bool(self._is_windowed.any())
         listed = np.where(self._is_windowed, 0, self._high - self._low + 1)
@@ -58,13 +80,21 @@ class Candidates:
         xp = model.be.xp
         if moments is None:
             return Window(model.array(self._low), model.like + 1)
-        place, jitter, luck = model.be.uniform(key, (3, self._elements.size), model.like)
-        # Strides that differ by one have no common factor, so every value can be reached.
-        stride = xp.sqrt(moments.variance) * (1 + 2 * jitter) / 4
-        stride = xp.ceil(
-            xp.clip(stride / xp.clip(_STRETCH_PERIOD * luck, max=1.0) ** 2, max=2.0**20)
-        )
-        first = self._elements.take(values) - stride * xp.floor(place * model.array(self.counts))
+        now = self._elements.take(values)
+        spread = xp.sqrt(moments.variance)
+        counts = model.array(self.counts)
+        if self._placement is Placement.ANCHORED:
+            stride = xp.ceil(spread / 2)
+            anchor = xp.maximum(xp.round(moments.mean) - _ANCHOR * stride, model.array(self._low))
+            place = xp.floor((now - anchor) / stride) % counts
+        else:
+            place, jitter, luck = model.be.uniform(key, (3, self._elements.size), model.like)
+            place = xp.floor(place * counts)
+            # Strides that differ by one have no common factor, so every value can be reached.
+            stride = (1 + 2 * jitter) * spread / xp.sqrt(counts)
+            stride = stride / xp.clip(_STRETCH_PERIOD * luck, max=1.0) ** 2
+            stride = xp.ceil(xp.clip(stride, max=_LONGEST_STRIDE))
+        first = now - stride * place
         is_windowed = model.array(self._is_windowed) > 0
         listed = model.array(np.where(self._is_windowed, 0, self._low))
         return Window(xp.where(is_windowed, first, listed), xp.where(is_windowed, stride, 1.0))

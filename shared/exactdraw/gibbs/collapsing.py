@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from exactdraw.gibbs.candidates import Placement
 from exactdraw.gibbs.integrals import conjugate, discrete, normal, thresholds
 from exactdraw.gibbs.integrals.integral import Collapse, Integral
 from exactdraw.gibbs.target import MOST_DENSE
@@ -82,7 +83,7 @@ def _with_discrete(collapse: Collapse, names: Sequence[str]) -> Collapse:
     for group in linked_groups(model, labels):
         by_size = sorted(group, key=lambda name: -len(model.active(name)))
         for chosen in [group] + [[name] for name in by_size if len(group) > 1]:
-            integral = discrete.match(collapse.reduced, chosen)
+            integral = discrete.match(collapse.reduced, chosen, Placement.ANCHORED)
             if integral and (integral.passes <= _SHORT_SUM or integral.work <= _CHEAP_SUM):
                 collapse = collapse.then(integral)
                 break

@@ -44,7 +44,6 @@ class Findings(NamedTuple):
     """Whether a block met walls, or conditionals with several modes."""
     correlation: float
     """Between successive sweeps, for the slowest coordinate of any block."""
-    modes: int
     frozen: list[str]
     """The continuous sites of which some element never moved."""
 
@@ -60,16 +59,18 @@ class Pilot:
             if block.target not in shared:
                 shared[block.target] = Evaluator(block, LENGTH)
         self.evaluators = {block: shared[block.target] for block in self.blocks}
+        self.components: dict[Block, int] = {}
+        """Of each block's proposal. The first chain decides, so that all have one structure."""
         others = [update for update in sweep.updates if update not in self.blocks]
         self.inits = {u: u.compile(partial(u.init, num_warmup=LENGTH)) for u in others}
         self.steps = {update: update.compile(partial(_step, update)) for update in others}
 
     def run(
-        self, key: Key, starts: Sequence[Values], components: int, progress: Callable[[], Any]
+        self, key: Key, starts: Sequence[Values], progress: Callable[[], Any]
     ) -> tuple[Chain, Findings]:
         """A tuned chain in the bulk of the posterior, and what was seen on the way."""
         with np.errstate(all="ignore"):
-            return _Run(self, key, progress).complete(starts, components)
+            return _Run(self, key, progress).complete(starts)
 
     @cached_property
     def roughness(self) -> dict[Block, Roughness]:
@@ -77,7 +78,7 @@ class Pilot:
         return {
             block: Roughness(block.target.collapse, block.sites)
             for block in self.blocks
-            if not (block.proposes and not block.target.effects and len(self.sweep.updates) == 1)
+            if not block.is_searched
             and not block.model.opaque
         }
 
@@ -96,13 +97,12 @@ class _Run:
         self._key = key
         self._progress = progress
         rng = np.random.default_rng(model.host.seed(key))
-        is_alone = len(self._updates) == 1
-        self._tuners = {b: Tuner(b, pilot.evaluators[b], rng, is_alone) for b in pilot.blocks}
+        self._tuners = {b: Tuner(b, pilot.evaluators[b], rng) for b in pilot.blocks}
         self._sweeps = 0
         self._draws: list[Values] = []
         self._discrepancies: list[Array] = []
 
-    def complete(self, starts: Sequence[Values], components: int) -> tuple[Chain, Findings]:
+    def complete(self, starts: Sequence[Values]) -> tuple[Chain, Findings]:
         self._begin(starts)
         tuners = self._tuners.values()
         for number, length in enumerate(_WINDOWS):
@@ -116,7 +116,8 @@ class _Run:
             for tuner in tuners:
                 tuner.refit(with_surrogates=False)
         for block, tuner in self._tuners.items():
-            self._tuning[block] = tuner.finish(components)
+            tuning = self._tuning[block] = tuner.finish(self._pilot.components.get(block))
+            self._pilot.components[block] = len(tuning.proposal.centres) if tuning.proposal else 0
         chain = self._pilot.sweep.resting(self._values, [self._tuning[u] for u in self._updates])
         return chain, self._findings()
 
@@ -179,7 +180,6 @@ class _Run:
             is_inaccurate,
             is_rough,
             max((tuner.correlation for tuner in tuners.values()), default=0.0),
-            max((len(tuner.modes) for tuner in tuners.values()), default=1),
             [name for update in self._updates for name in update.writes if self._is_frozen(name)],
         )
 

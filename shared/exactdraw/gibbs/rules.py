@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from exactdraw.gibbs import collapsing
+from exactdraw.gibbs.candidates import Placement
 from exactdraw.gibbs.integrals import conjugate, discrete, normal
 from exactdraw.gibbs.integrals.integral import Collapse
 from exactdraw.gibbs.selection import rules as selection
@@ -46,8 +47,6 @@ class Settings:
     """Whether they also move by NUTS."""
     adapts: bool = True
     """Whether updates may count on learning during the host's warm-up."""
-    components: int = 1
-    """How many modes the independent proposals may cover."""
 
 
 @dataclass
@@ -106,7 +105,10 @@ def collapsed_block(planning: Planning, names: Sequence[str]) -> list[Update]:
     updates: list[Update] = []
     for target in planning.targets[key]:
         collapse = target.collapse
-        updates.append(Block(target, settings.components) if target.size else Collapsed(collapse))
+        updates.append(Block(target) if target.size else Collapsed(collapse))
+        for integral in collapse.integrals:
+            if not integral.is_whole:
+                updates.append(Enumeration(planning.model, integral.names, Placement.NARROW))
         if settings.coordinatewise:
             # Summed labels stay summed, so that an effect can cross between their modes.
             sums = Collapse(

@@ -10,7 +10,6 @@ from exactdraw.backend import Array, Key
 from exactdraw.gibbs.pilot import Findings, Pilot
 from exactdraw.gibbs.rules import Planning, Settings
 from exactdraw.gibbs.sweep import Chain, Sweep
-from exactdraw.gibbs.tuning.tuner import MOST_MODES
 from exactdraw.gibbs.update import Assignment, Clock, Update
 from exactdraw.model import refusals, start
 from exactdraw.model.host import Values
@@ -93,7 +92,7 @@ class Sampler:
                 if self.settings not in self._pilots:
                     self._pilots[self.settings] = Pilot(self.sweep(), self.probe, self._compiled)
                 run = self._pilots[self.settings].run
-                chain, findings = run(key, starts, self.settings.components, bar.update)
+                chain, findings = run(key, starts, bar.update)
                 safer = self.settings if self._is_decided else self._safer(findings)
                 if safer == self.settings:
                     break
@@ -109,7 +108,6 @@ class Sampler:
         is_slow = findings.correlation > _SLOW or bool(findings.frozen)
         wishes = [
             (findings.is_inaccurate, {"integrate": False}),
-            (findings.modes > 1, {"components": MOST_MODES}),
             (is_slow and len(self._pilots[settings].blocks) > 1, {"alternate": False}),
             (is_slow or findings.is_rough, {"coordinatewise": True}),
             (findings.correlation > _STALLED and not findings.is_rough, {"nuts": True}),

@@ -12,7 +12,7 @@ import numpy as np
 
 from exactdraw.backend import Array, Key
 from exactdraw.gibbs import variates
-from exactdraw.gibbs.candidates import Candidates, Window
+from exactdraw.gibbs.candidates import Candidates, Placement, Window
 from exactdraw.gibbs.integrals.integral import Integral, Redraw
 from exactdraw.gibbs.moments import Moments
 from exactdraw.gibbs.update import Clock
@@ -37,6 +37,7 @@ class DiscreteSum(Integral):
     def __init__(self, elements: Elements, layout: Layout, candidates: Candidates) -> None:
         super().__init__(elements, layout)
         self._candidates = candidates
+        self.is_whole = not candidates.has_windows
         radices = _radices(layout, candidates)
         self.states = math.prod(radices)
         self._is_chain = layout.steps > 1
@@ -192,7 +193,7 @@ class DiscreteSum(Integral):
     def _describe(self) -> str:
         among = f"{self.states:,} states"
         if self._candidates.has_windows:
-            among = f"a window of {self.states:,} values that is placed at random"
+            among = f"a window of {self.states:,} values that follows the draws"
         if self._is_chain:
             return f"a Markov chain on {among}, summed forward and redrawn backward"
         units = (
@@ -208,12 +209,12 @@ def _radices(layout: Layout, candidates: Candidates) -> list[int]:
     return counts.max(axis=(0, 1)).tolist()
 
 
-def match(model: Model, names: Collection[str]) -> DiscreteSum | None:
+def match(model: Model, names: Collection[str], placement: Placement = Placement.RANDOM) -> DiscreteSum | None:
     """The cheapest sum over some discrete sites together, if there is a short one."""
     elements = Elements(model, names)
     if model.opaque or not elements.size:
         return None
-    candidates = Candidates(elements)
+    candidates = Candidates(elements, placement)
     neighbours = structure.neighbours(elements.incidence.values(), elements.size)
     costs = {}
     for number, layout in enumerate(

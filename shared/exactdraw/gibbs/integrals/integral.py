@@ -37,6 +37,8 @@ class Integral:
     """How the sites are integrated out and redrawn, in plain words."""
     has_labels = False
     """Whether the sites are discrete, so that the sum may have several modes."""
+    is_whole = True
+    """False if it covers only a window, so that the sites need another update as well."""
     passes = 1
     """How many evaluations of the terms one integral costs."""
 

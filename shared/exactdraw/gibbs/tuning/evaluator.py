@@ -10,6 +10,8 @@ from exactdraw.gibbs.update import Clock
 from exactdraw.gibbs.updates.block import Block
 from exactdraw.model.host import Values
 
+BATCH = 128
+
 
 class Evaluator:
     """Compiled once for a target, and shared by all its chains.
@@ -26,6 +28,7 @@ class Evaluator:
         self._enter = model.compile(self._enter_with_key)
         self._leave = model.compile(self._leave_with_key)
         self._value_and_grad = model.compile(self._joined_value_and_grad)
+        self._log_densities = model.compile(self._batch)
         self._slopes = [model.compile(partial(self._slope, k)) for k in range(len(target.effects))]
 
     def enter(
@@ -58,6 +61,12 @@ class Evaluator:
         joined = self._numpy(self._value_and_grad(context, surrogates, self._vector(position)))
         return joined[0], np.where(np.isfinite(joined[1:]), joined[1:], 0.0)
 
+    def log_densities(self, context: Values, surrogates: Any, points: np.ndarray) -> np.ndarray:
+        """The log density of each row. Their number must be a multiple of `BATCH`."""
+        batches = np.split(points, len(points) // BATCH)
+        found = (self._log_densities(context, surrogates, self._vector(x)) for x in batches)
+        return np.concatenate([self._numpy(x) for x in found])
+
     def likelihood_slope(
         self, number: int, context: Values, surrogates: Any, position: np.ndarray, free: np.ndarray
     ) -> np.ndarray:
@@ -87,6 +96,10 @@ class Evaluator:
         log_density = partial(self._target.log_density, context, surrogates)
         value, gradient = be.value_and_grad(log_density, position)
         return be.xp.concat([value[None], gradient])
+
+    def _batch(self, context: Values, surrogates: Any, points: Array) -> Array:
+        log_density = partial(self._target.log_density, context, surrogates)
+        return self._model.map(log_density, points, self._target.work)
 
     def _slope(
         self, number: int, context: Values, surrogates: Any, position: Array, free: Array

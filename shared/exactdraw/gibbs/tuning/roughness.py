@@ -14,6 +14,7 @@ _MOST_TURNS = 4
 _DISTANCES = 0.5 * 1.5 ** np.arange(26)
 # A rise of this many nats after a fall is another mode.
 _RISE = 1.0
+_DEPTH = 30.0
 
 
 class Roughness:
@@ -35,6 +36,9 @@ class Roughness:
         free = [[be.to_numpy(x) for x in self._flatten(key, values)] for values in draws]
         spreads = [np.std(history, axis=0) for history in zip(*free, strict=True)]
         distances = np.concatenate([-_DISTANCES[::-1], [0], _DISTANCES])
+        # Far from its mode, a shared parameter has a profile that is mostly rounding.
+        sizes = np.concatenate([np.full(len(x), len(x)) for x in spreads])
+        depths = np.where(sizes == 1, _DEPTH, np.inf)
         for turn in range(max(line.conditionals.turns for line in self._lines)):
             chosen = [line.conditionals.colours == turn for line in self._lines]
             profiles = []
@@ -45,7 +49,8 @@ class Roughness:
                 ]
                 arguments = tuple(model.host.argument(x, model.like) for x in points)
                 profiles.append(be.to_numpy(self._profile(key, draws[-1], integrals, arguments)))
-            if _has_valley(np.array(profiles, float)[:, np.concatenate(chosen)], model.eps):
+            flags = np.concatenate(chosen)
+            if _has_valley(np.array(profiles, float)[:, flags], depths[flags], model.eps):
                 return True
         return False
 
@@ -64,10 +69,11 @@ class Roughness:
         return self._model.be.xp.concat(found)
 
 
-def _has_valley(profiles: np.ndarray, eps: float) -> bool:
+def _has_valley(profiles: np.ndarray, depths: np.ndarray, eps: float) -> bool:
     """Whether any column has a value that lies well below one on each side of it."""
     profiles = np.where(np.isfinite(profiles), profiles, -np.inf)
     from_left = np.maximum.accumulate(profiles)
     from_right = np.maximum.accumulate(profiles[::-1])[::-1]
     rim = np.minimum(from_left, from_right)
-    return bool(np.any(profiles < rim - _RISE - np.sqrt(eps) * np.abs(rim)))
+    is_valley = profiles < rim - _RISE - np.sqrt(eps) * np.abs(rim)
+    return bool(np.any(is_valley & (rim > profiles.max(axis=0) - depths)))

@@ -9,15 +9,15 @@ import numpy as np
 from scipy.special import softmax
 
 from exactdraw.backend import Key
-from exactdraw.gibbs.tuning import metric, modes, proposal, surrogate
+from exactdraw.gibbs.tuning import metric, modes, proposal, schedule, surrogate
 from exactdraw.gibbs.tuning.evaluator import Evaluator
 from exactdraw.gibbs.tuning.numpy_backend import NUMPY
-from exactdraw.gibbs.updates import independent, trajectory
+from exactdraw.gibbs.updates import trajectory
 from exactdraw.gibbs.updates.block import Block, Tuning
 from exactdraw.model.host import Values
 from exactdraw.trees import tree_map
 
-MOST_MODES = 8
+_MOST_MODES = 8
 _RIVAL_STARTS = 6
 _ACCEPTANCE = 0.8
 _CAUTIOUS_ACCEPTANCE = 0.93
@@ -26,11 +26,12 @@ _MOST_STEPS = 256
 # A sweep repeats its moves until the correlation between draws is about this.
 _CORRELATION = 0.4
 _MOST_TRAJECTORIES = 4
-_MOST_BATCHES = 16
-# A gradient costs about this many evaluations.
+# A gradient costs about this many evaluations, and a component of the proposal this share of one.
 _GRADIENT_COST = 3
-# Beside independent proposals that are accepted everywhere, trajectories run in one sweep of this many.
-_TRAJECTORY_PERIOD = 16
+_COMPONENT_COST = 0.05
+_EXTRA_COMPONENTS = 3
+# An importance sample with fewer effective draws predicts nothing.
+_LEAST_EFFECTIVE = 100
 
 
 class Draw(NamedTuple):
@@ -44,17 +45,15 @@ class Tuner:
     block: the update to tune.
     evaluator: its compiled density.
     rng: the source of all randomness outside the compiled functions.
-    is_alone: whether the block and its integrals cover every site, so that its density is fixed.
     """
 
     def __init__(
-        self, block: Block, evaluator: Evaluator, rng: np.random.Generator, is_alone: bool
+        self, block: Block, evaluator: Evaluator, rng: np.random.Generator
     ) -> None:
         self._block = block
         self._target = block.target
         self._evaluator = evaluator
         self._rng = rng
-        self._is_alone = is_alone
         self._colours = [surrogate.colours_of(block.model, group) for group in self._target.effects]
         self.modes: list[modes.Mode] = []
         self.window: list[Draw] = []
@@ -79,15 +78,15 @@ class Tuner:
         )
         has_labels = any(each.has_labels for each in target.collapse.integrals)
         rivals = []
-        for values in starts[: _RIVAL_STARTS if has_labels and not self._seeks_modes else 1]:
+        for values in starts[: _RIVAL_STARTS if has_labels and not self._block.is_searched else 1]:
             key, values, height = self._climb(key, values)
             rivals.append((height, values, self._surrogates))
         _, values, surrogates = max(rivals, key=lambda rival: rival[0])
         self._set_surrogates(surrogates)
         key, position = self._enter(key, values)
-        if self._seeks_modes:
+        if self._block.is_searched:
             self.modes = modes.search(
-                self._density, self._positions(key, position, starts), MOST_MODES
+                self._density, self._positions(key, position, starts), _MOST_MODES
             )
         if self.modes:
             mode = self.modes[
@@ -149,25 +148,23 @@ class Tuner:
     def discrepancies(self) -> list[float]:
         return [draw.discrepancy for draw in self.window]
 
-    def finish(self, components: int) -> Tuning:
-        """The frozen tuning, with a proposal of this many components."""
+    def finish(self, components: int | None) -> Tuning:
+        """The frozen tuning. Its proposal has this many `components`, or as many as are best."""
+        block = self._block
+        overhead = block.model.host.call_cost / self._target.work
+        steps = self._stack("steps").mean() + 1
+        costs = schedule.Costs(
+            2 * (1 + overhead), block.tries + 1 + overhead, steps * _GRADIENT_COST * (1 + overhead / 2)
+        )
+        plan = schedule.trajectories_alone(costs, self._trajectories, self.correlation)
         fitted = None
-        batches = 0
-        trajectories = self._trajectories
-        period = 1
-        if self._block.proposes:
-            fitted, batches, carries_the_chain = self._fit_proposal(components)
-            if carries_the_chain:
-                trajectories, period = 1, _TRAJECTORY_PERIOD
-                self.correlation = min(self.correlation, _CORRELATION)
-        counts = (batches, self._settings, trajectories, period)
-        return Tuning(self._integrals, self._host_surrogates, *self._to_host((fitted, *counts)))
+        if block.proposes and components != 0:
+            fitted, plan = self._with_proposals(components, costs, plan)
+        self.correlation = (plan.time - 1) / (plan.time + 1)
+        frozen = (fitted, plan.batches, self._settings, plan.trajectories, plan.period, plan.reports_divergences)
+        return Tuning(self._integrals, self._host_surrogates, *self._to_host(frozen))
 
     # The block's density
-
-    @property
-    def _seeks_modes(self) -> bool:
-        return self._is_alone and self._block.proposes and not self._target.effects
 
     @property
     def _settings(self) -> Any:
@@ -293,43 +290,26 @@ class Tuner:
         plain = metric.root((mixing @ mixing)[:kept, :kept])
         self._metric = metric.from_widths(scale, plain, basis)
 
-    def _fit_proposal(self, components: int) -> tuple[Any, int, bool]:
-        """The proposal, the batches that a sweep should make, and whether they suffice alone."""
-        block = self._block
-        draws = self._stack("position")
+    def _with_proposals(
+        self, components: int | None, costs: schedule.Costs, alone: schedule.Schedule
+    ) -> tuple[Any, schedule.Schedule]:
+        """The best proposal and schedule, which may be no proposal and trajectories `alone`."""
         root = self._metric.scale[:, None] * self._metric.mixing
-        log_density = lambda point: self._density(point)[0]  # noqa: E731
-        fitted = proposal.first_guess(draws, root @ root.T, self.modes[:components])
-        if self._is_alone:
-            fitted = proposal.refine(self._rng, log_density, fitted)
-
-        # The chance of a move from each of the draws, with the tries taken from one pool.
-        pool = fitted.draw(NUMPY, self._rng, 200)
-        weights = [
-            np.array([log_density(x) for x in points]) - fitted.log_prob(NUMPY, points)
-            for points in (pool, draws)
-        ]
-        top = max(np.median(weights[1]), -1e300)
-        tried, held = (np.exp(np.minimum(x - top, 300)) for x in weights)
-        batch = self._rng.choice(tried, (len(held), 20, block.tries))
-        total = batch.sum(axis=-1, keepdims=True) + 1e-300
-        chances = (
-            (batch / total * np.minimum(total / (total - batch + held[:, None, None] + 1e-300), 1))
-            .sum(axis=-1)
-            .mean(axis=-1)
-        )
-        batches = math.ceil(
-            math.log(_CORRELATION) / math.log1p(-np.clip(np.quantile(chances, 0.1), 1e-6, 0.99))
-        )
-        steps = self._trajectories * (self._stack("steps").mean() + 1)
-        overhead = block.model.host.call_cost / self._target.work
-        is_cheaper = batches * (block.tries + 1 + overhead) < _GRADIENT_COST * steps * (
-            1 + overhead
-        )
-        is_needed = self.correlation > _CORRELATION + 0.15
-        carries_the_chain = (
-            self._is_alone and batches <= _MOST_BATCHES and (is_cheaper or is_needed)
-        )
-        if not carries_the_chain:
-            batches = min(batches, _MOST_BATCHES) if len(self.modes) > 1 else 0
-        return proposal.padded(fitted, components), batches, carries_the_chain
+        guess = proposal.first_guess(self._stack("position"), root @ root.T, self.modes)
+        unused = None if components is None else proposal.padded(guess, components)
+        if self._block.reads:  # The density moves with the other sites, and a fixed proposal cannot.
+            return unused, alone
+        log_densities = partial(self._evaluator.log_densities, self._context, self._host_surrogates)
+        fitted, sample = proposal.explore(self._rng, log_densities, guess)
+        is_multimodal = len(self.modes) > 1
+        if sample.effective_size < _LEAST_EFFECTIVE and not is_multimodal:
+            return unused, alone
+        options = [] if is_multimodal else [(unused, alone)]
+        escape = 0.0 if is_multimodal else (1 - self.correlation) / self._trajectories
+        least = len(fitted.centres)
+        for count in [components] if components else [least, least + _EXTRA_COMPONENTS]:
+            mixture = proposal.enriched(fitted, sample, count)
+            own_costs = costs._replace(batch=costs.batch * (1 + _COMPONENT_COST * count))
+            best = schedule.with_proposals(self._rng, mixture, sample, self._block.tries, own_costs, escape)
+            options.append((mixture, best))
+        return min(options, key=lambda option: option[1].rank)

@@ -30,20 +30,18 @@ class Tuning(NamedTuple):
     trajectories: Array
     period: Array
     """Trajectories are made in one sweep out of this many."""
+    reports_divergences: Array
+    """0 where independent proposals reach all that a trajectory cannot, and otherwise 1."""
 
 
 class Block(Update):
-    """Args:
-    target: the density of the block.
-    components: how many components the proposal may have.
-    """
+    """The update of the sites of `target`."""
 
     statistics = ("diverging", "accept_rate", "num_steps")
     needs_pilot = True
 
-    def __init__(self, target: Target, components: int = 1) -> None:
+    def __init__(self, target: Target) -> None:
         self.target = target
-        self.components = components
         self.integrated = target.collapse.names
         self.proposes = target.size <= MOST_PROPOSED and not target.model.opaque
         # As many tries as cost about what the call itself does.
@@ -54,6 +52,11 @@ class Block(Update):
         )
         reason = f"{target.size:,} values moved together by {how}, fitted in warm-up"
         super().__init__(target.collapse.model, target.names, reason)
+
+    @property
+    def is_searched(self) -> bool:
+        """Whether the pilot run searches the whole density for modes, as it is small and fixed."""
+        return self.proposes and not self.target.effects and not self.reads
 
     def step(self, key: Key, values: Values, tuning: Tuning, clock: Clock) -> Step:
         be, xp = self.be, self.xp
@@ -87,10 +90,9 @@ class Block(Update):
         position, acceptance, diverging, steps = self._repeat(trajectory_key, count, travel, state)
 
         values = self.leave(redraw_key, context, tuning.surrogates, position)[0]
-        # Where independent proposals carry the chain, they reach what a trajectory could not.
         statistics = {
-            "diverging": diverging & (tuning.period == 1),
-            "accept_rate": xp.where(tuning.period == 1, acceptance, accepted),
+            "diverging": diverging & (tuning.reports_divergences > 0),
+            "accept_rate": xp.where(tuning.batches == 0, acceptance, accepted),
             "num_steps": steps,
         }
         return Step(values, tuning, statistics)

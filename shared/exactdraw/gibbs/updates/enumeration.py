@@ -6,7 +6,7 @@ import numpy as np
 
 from exactdraw.backend import Array, Key
 from exactdraw.gibbs import variates
-from exactdraw.gibbs.candidates import Candidates
+from exactdraw.gibbs.candidates import Candidates, Placement
 from exactdraw.gibbs.moments import Moments
 from exactdraw.gibbs.update import Clock, Step, Update
 from exactdraw.model import summing
@@ -19,10 +19,10 @@ from exactdraw.model.model import Model
 class Enumeration(Update):
     label = "discrete Gibbs"
 
-    def __init__(self, model: Model, sites: Sequence[str]) -> None:
+    def __init__(self, model: Model, sites: Sequence[str], placement: Placement = Placement.RANDOM) -> None:
         self._elements = Elements(model, sites)
         self._conditionals = Conditionals(self._elements)
-        self._candidates = Candidates(self._elements)
+        self._candidates = Candidates(self._elements, placement)
         self._count = int(self._candidates.counts.max())
         among = "within a random window of" if self._candidates.has_windows else "among"
         how = f"exact draws {among} {self._count:,} values"
