@@ -11,7 +11,6 @@ from exactdraw.model.host import UntraceableError
 from exactdraw.tracing.graph import Node
 from exactdraw_pyro.private import schema_of, tree_leaves
 
-aten = torch.ops.aten
 Arguments = dict[str, Any]
 """An operation's arguments by name, with a `Node` for each tensor."""
 
@@ -50,23 +49,23 @@ def is_random(op: Any) -> bool:
 
 def require_traceable(op: Any, given: dict[str, Any], arguments: Arguments) -> None:
     """Raise if a Python number, or the shape of the result, comes from values that vary."""
-    if op in (aten.index.Tensor, aten.index_put.default, aten.index_put_.default) and "indices" in given:
+    if op in (torch.ops.aten.index.Tensor, torch.ops.aten.index_put.default, torch.ops.aten.index_put_.default) and "indices" in given:
         pairs = zip(given["indices"], arguments["indices"], strict=True)
         reads = any(x is not None and x.dtype == torch.bool and node.inputs for x, node in pairs)
     else:
         tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-        reads = not tags.isdisjoint(op.tags) or op is aten.as_strided.default
+        reads = not tags.isdisjoint(op.tags) or op is torch.ops.aten.as_strided.default
     if reads:
         raise UntraceableError
 
 
 def normal_form(op: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The same call in a form that writes to no argument and assumes no layout in memory."""
-    if op in (aten.view.default, aten._unsafe_view.default):
-        return aten.reshape.default, {"self": given["self"], "shape": given["size"]}
-    if op in (aten.index_put.default, aten.index_put_.default) and _fills_a_mask(given):
+    if op in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default):
+        return torch.ops.aten.reshape.default, {"self": given["self"], "shape": given["size"]}
+    if op in (torch.ops.aten.index_put.default, torch.ops.aten.index_put_.default) and _fills_a_mask(given):
         mask = given["indices"][0]
-        return aten.where.self, {"condition": mask, "self": given["values"], "other": given["self"]}
+        return torch.ops.aten.where.self, {"condition": mask, "self": given["values"], "other": given["self"]}
     name = op.overloadpacket.__name__
     parameters = _parameters(op)
     if schema_of(op).is_mutable:
@@ -96,6 +95,6 @@ def _parameters(op: Any) -> list[tuple[str, str]]:
 
 
 def _overload(name: str, parameters: list[tuple[str, str]]) -> Any:
-    packet = getattr(aten, name, None)
+    packet = getattr(torch.ops.aten, name, None)
     forms = (getattr(packet, overload) for overload in (packet.overloads() if packet else ()))
     return next((form for form in forms if _parameters(form) == parameters), None)

@@ -11,7 +11,7 @@ from torch import Tensor
 from exactdraw.tracing import graph
 from exactdraw.tracing.graph import Axes, Link, Moved, Node, Scattered
 from exactdraw.tracing.operations import Op
-from exactdraw_pyro.infer.calls import Arguments, Call, aten, nodes_in
+from exactdraw_pyro.infer.calls import Arguments, Call, nodes_in
 from exactdraw_pyro.private import tree_leaves
 
 # Those that torch does not tag as pointwise.
@@ -83,7 +83,7 @@ def nodes(call: Call, result: Any, source_dtype: Any, inputs: frozenset[Any]) ->
     """A node for each tensor in the `result` that a call gave when it was recorded."""
     name = call.op.overloadpacket.__name__.lstrip("_")
     args = nodes_in(call.arguments)
-    if call.op in (aten.copy.default, aten.fill.Tensor):
+    if call.op in (torch.ops.aten.copy.default, torch.ops.aten.fill.Tensor):
         shape, dtype = tuple(result.shape), result.dtype
         op = Op.COPY if dtype.is_floating_point else Op.OTHER
         links = graph.broadcasting(args[1:], len(shape))

@@ -80,23 +80,35 @@ def search(probe: Probe, key: Key, given: Values) -> list[Values]:
     rng = np.random.default_rng(model.host.seed(key))
     runs = _simulate(model, key, rng, given)
     pool = [_settled(model, run.values) for run in runs]
-    scores = np.array([probe.total(values) for values in pool])
     # The graph has no term for a constant, so only a real run can find fault with the data.
-    is_sound = np.array([math.isfinite(_total(run)) for run in runs]) & np.isfinite(scores)
-    if is_sound.any():
-        return [pool[k] for k in np.argsort(-scores) if is_sound[k]]
+    is_sound = [math.isfinite(_total(run) + probe.total(x)) for run, x in zip(runs, pool, strict=True)]
+    found = [values for values, flag in zip(pool, is_sound, strict=True) if flag]
+    # Where only wild draws meet the constraints, a repaired moderate one is the better start.
+    if not any(is_sound[:_TRIES]):
+        repaired, faulty = _repaired(probe, key, rng, pool, given)
+        if not faulty:
+            found.append(repaired)
+        elif not found:
+            raise refusals.no_start([name for name in model.factors if name in faulty], given)
+    return sorted(found, key=lambda values: -probe.total(values))
 
-    pool = [values for values in pool if _is_finite(model, values)] or pool
-    pool.sort(key=lambda values: sum(np.sum(~np.isfinite(x)) for x in probe.terms(values)))
+
+def _repaired(
+    probe: Probe, key: Key, rng: np.random.Generator, pool: list[Values], given: Values
+) -> tuple[Values, set[str]]:
+    """The repair of the least broken moderate draw, and the statements that are still at fault."""
+    model = probe.model
+
+    def brokenness(values: Values) -> tuple[bool, int]:
+        broken = sum(np.sum(~np.isfinite(vector)) for vector in probe.terms(values))
+        return not _is_finite(model, values), broken
+
     free = [name for name, site in model.sites.items() if name not in given and site.size]
-    values = repair(probe, rng, pool, free)
+    values = repair(probe, rng, [min(pool[:_TRIES], key=brokenness), *pool], free)
     run = model.host.simulate(key, values, ())
     faulty = {name for name, total in run.log_densities.items() if not math.isfinite(float(total))}
     terms = zip(model.terms, probe.terms(values), strict=True)
-    faulty |= {term.site for term, vector in terms if not np.isfinite(vector).all()}
-    if faulty:
-        raise refusals.no_start([name for name in model.factors if name in faulty], given)
-    return [values]
+    return values, faulty | {term.site for term, vector in terms if not np.isfinite(vector).all()}
 
 
 def search_traced(model: Model, key: Key, given: Values) -> Values:
