@@ -49,7 +49,15 @@ def is_random(op: Any) -> bool:
 
 def require_traceable(op: Any, given: dict[str, Any], arguments: Arguments) -> None:
     """Raise if a Python number, or the shape of the result, comes from values that vary."""
-    if op in (torch.ops.aten.index.Tensor, torch.ops.aten.index_put.default, torch.ops.aten.index_put_.default) and "indices" in given:
+    if (
+        op
+        in (
+            torch.ops.aten.index.Tensor,
+            torch.ops.aten.index_put.default,
+            torch.ops.aten.index_put_.default,
+        )
+        and "indices" in given
+    ):
         pairs = zip(given["indices"], arguments["indices"], strict=True)
         reads = any(x is not None and x.dtype == torch.bool and node.inputs for x, node in pairs)
     else:
@@ -63,9 +71,16 @@ def normal_form(op: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The same call in a form that writes to no argument and assumes no layout in memory."""
     if op in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default):
         return torch.ops.aten.reshape.default, {"self": given["self"], "shape": given["size"]}
-    if op in (torch.ops.aten.index_put.default, torch.ops.aten.index_put_.default) and _fills_a_mask(given):
+    if op in (
+        torch.ops.aten.index_put.default,
+        torch.ops.aten.index_put_.default,
+    ) and _fills_a_mask(given):
         mask = given["indices"][0]
-        return torch.ops.aten.where.self, {"condition": mask, "self": given["values"], "other": given["self"]}
+        return torch.ops.aten.where.self, {
+            "condition": mask,
+            "self": given["values"],
+            "other": given["self"],
+        }
     name = op.overloadpacket.__name__
     parameters = _parameters(op)
     if schema_of(op).is_mutable:

@@ -84,7 +84,8 @@ class Candidates:
         spread = xp.sqrt(moments.variance)
         counts = model.array(self.counts)
         if self._placement is Placement.ANCHORED:
-            stride = xp.ceil(spread / 2)
+            # Given its rate a count is about as wide as a Poisson, however widely that rate ranges.
+            stride = xp.ceil(xp.minimum(spread / 2, xp.sqrt(xp.abs(moments.mean) + 1)))
             anchor = xp.maximum(xp.round(moments.mean) - _ANCHOR * stride, model.array(self._low))
             place = xp.floor((now - anchor) / stride) % counts
         else:

@@ -39,7 +39,9 @@ def size_of(model: Model, names: Collection[str]) -> int:
     return sum(len(model.active(name)) for name in names)
 
 
-def crossed(model: Model, names: Sequence[str], first: Collapse) -> list[tuple[Collapse, list[str]]]:
+def crossed(
+    model: Model, names: Sequence[str], first: Collapse
+) -> list[tuple[Collapse, list[str]]]:
     """For crossed normal factors: each one's integral, with the sites that move while it is out.
 
     Every factor takes its turn, with its own scale and the fixed effects, at a cost that is linear
@@ -53,7 +55,9 @@ def crossed(model: Model, names: Sequence[str], first: Collapse) -> list[tuple[C
         factors.append(list(other.names))
         shared = [name for name in shared if name not in other.names]
     members = {name for factor in factors for name in factor}
-    if len(factors) == 1 or any(model.parents(name) & members - set(f) for f in factors for name in f):
+    if len(factors) == 1 or any(
+        model.parents(name) & members - set(f) for f in factors for name in f
+    ):
         return []
     turns = []
     for factor in factors:

@@ -15,7 +15,7 @@ from exactdraw.gibbs import sweep as sweeps
 from exactdraw.gibbs.sweep import Chain, Sweep
 from exactdraw.gibbs.tuning.evaluator import Evaluator
 from exactdraw.gibbs.tuning.roughness import Roughness
-from exactdraw.gibbs.tuning.tuner import Tuner
+from exactdraw.gibbs.tuning.tuner import Tuner, rivals_among
 from exactdraw.gibbs.update import Clock, Update
 from exactdraw.gibbs.updates.block import Block
 from exactdraw.model.host import Values
@@ -30,7 +30,6 @@ _CHECK = 100
 _MOST_CHECKS = 5
 LENGTH = sum(_WINDOWS) + _CHECK
 # Chains with latent labels stick in minor modes, so several starts compete for this many sweeps.
-_RIVALS = 8
 _RIVAL_SWEEPS = 40
 # Beyond these, the integrals are inaccurate, and trajectories are stopped by walls too often.
 _MOST_DISCREPANCY = 0.1
@@ -78,8 +77,7 @@ class Pilot:
         return {
             block: Roughness(block.target.collapse, block.sites)
             for block in self.blocks
-            if not block.is_searched
-            and not block.model.opaque
+            if not block.is_searched and not block.model.opaque
         }
 
 
@@ -125,8 +123,7 @@ class _Run:
         self._restart(starts[0])
         has_labels = any(site.kind not in CONTINUOUS for site in self._model.sites.values())
         if has_labels and not self._tuners and len(starts) > 1:
-            # The most probable starts are the blandest, so the rivals are spread over them all.
-            rivals = [self._try_out(values) for values in starts[:: max(len(starts) // _RIVALS, 1)]]
+            rivals = [self._try_out(values) for values in rivals_among(starts)]
             self._restart(max(rivals, key=lambda rival: rival[0])[1])
         for tuner in self._tuners.values():
             self._key, self._values = tuner.begin(self._key, [self._values, *starts[1:]])

@@ -14,7 +14,7 @@ from exactdraw.gibbs.candidates import Placement
 from exactdraw.gibbs.integrals import conjugate, discrete, normal
 from exactdraw.gibbs.integrals.integral import Collapse
 from exactdraw.gibbs.selection import rules as selection
-from exactdraw.gibbs.standardisation import find_effects
+from exactdraw.gibbs.standardisation import NARROW, find_effects
 from exactdraw.gibbs.target import Target
 from exactdraw.gibbs.update import Update
 from exactdraw.gibbs.updates import subset
@@ -41,6 +41,8 @@ class Settings:
     integrate: bool = True
     alternate: bool = True
     """Whether crossed factors may take turns at being integrated out."""
+    widest: int = NARROW
+    """The most effects that may be standardised by one Cholesky factor."""
     coordinatewise: bool = False
     """Whether the sites of a block also move one coordinate at a time."""
     nuts: bool = False
@@ -99,7 +101,7 @@ def collapsed_block(planning: Planning, names: Sequence[str]) -> list[Update]:
     settings = planning.settings
     if not settings.pilot or not planning.of_kind(names, CONTINUOUS):
         return []
-    key = (tuple(names), settings.integrate, settings.alternate)
+    key = (tuple(names), settings.integrate, settings.alternate, settings.widest)
     if key not in planning.targets:
         planning.targets[key] = _targets(planning, names)
     updates: list[Update] = []
@@ -224,9 +226,13 @@ def _targets(planning: Planning, names: Sequence[str]) -> list[Target]:
         else Collapse(model)
     )
     left = [name for name in planning.of_kind(names, CONTINUOUS) if name not in collapse.names]
-    turns = collapsing.crossed(model, [*collapse.names, *left], collapse) if planning.settings.alternate else []
+    turns = (
+        collapsing.crossed(model, [*collapse.names, *left], collapse)
+        if planning.settings.alternate
+        else []
+    )
     return [
-        Target(each, moving, find_effects(model, moving, each.names))
+        Target(each, moving, find_effects(model, moving, each.names, planning.settings.widest))
         for each, moving in turns or [(collapse, left)]
     ]
 

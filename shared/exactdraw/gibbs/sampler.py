@@ -9,6 +9,7 @@ from tqdm.auto import tqdm
 from exactdraw.backend import Array, Key
 from exactdraw.gibbs.pilot import Findings, Pilot
 from exactdraw.gibbs.rules import Planning, Settings
+from exactdraw.gibbs.standardisation import WIDE
 from exactdraw.gibbs.sweep import Chain, Sweep
 from exactdraw.gibbs.update import Assignment, Clock, Update
 from exactdraw.model import refusals, start
@@ -105,10 +106,12 @@ class Sampler:
     def _safer(self, findings: Findings) -> Settings:
         """The settings to try next, which are the present ones if all went well."""
         settings = self.settings
+        blocks = self._pilots[settings].blocks
         is_slow = findings.correlation > _SLOW or bool(findings.frozen)
         wishes = [
             (findings.is_inaccurate, {"integrate": False}),
-            (is_slow and len(self._pilots[settings].blocks) > 1, {"alternate": False}),
+            (is_slow and len(blocks) > 1, {"alternate": False}),
+            (is_slow and any(len(block.target.centred) for block in blocks), {"widest": WIDE}),
             (is_slow or findings.is_rough, {"coordinatewise": True}),
             (findings.correlation > _STALLED and not findings.is_rough, {"nuts": True}),
         ]

@@ -25,7 +25,9 @@ from exactdraw.model.sites import Kind
 from exactdraw.model.structure import Layout
 from exactdraw.tracing.linearity import degree
 
-_WIDEST = 4
+NARROW = 4
+WIDE = 256
+"""The widest cells that are standardised at first, and where a block mixes poorly without."""
 # Their curvature says little about their width, so a normal with the same parameters stands in.
 _BY_LOCATION_AND_SCALE = (
     Family.STUDENT_T,
@@ -133,7 +135,9 @@ class Effects:
         return total + xp.sum(constrained.log_jacobian) + 0 * xp.sum(free)
 
 
-def find_effects(model: Model, names: Sequence[str], hidden: Collection[str] = ()) -> list[Effects]:
+def find_effects(
+    model: Model, names: Sequence[str], hidden: Collection[str] = (), widest: int = NARROW
+) -> list[Effects]:
     """The sites of a block that gain by being standardised, in groups, parents first.
 
     The change of variables may not depend on the `hidden` sites, which are integrated out.
@@ -151,7 +155,7 @@ def find_effects(model: Model, names: Sequence[str], hidden: Collection[str] = (
     ]
     groups: list[list[str]] = []
     while left:
-        chosen, _ = normal.grow(model, left, partial(_layout, model, later=hidden))
+        chosen, _ = normal.grow(model, left, partial(_layout, model, later=hidden, widest=widest))
         if not chosen:
             break
         if sum(len(model.active(name)) for name in chosen) > 1:
@@ -170,7 +174,7 @@ def find_effects(model: Model, names: Sequence[str], hidden: Collection[str] = (
     found: list[Effects] = []
     for k, group in enumerate(groups):
         later = [*hidden, *(name for other in groups[k + 1 :] for name in other)]
-        if layout := _layout(model, group, later):
+        if layout := _layout(model, group, later, widest):
             found.append(
                 Effects(Coordinates(model, group), layout, _prior_terms(model, group, later))
             )
@@ -180,11 +184,19 @@ def find_effects(model: Model, names: Sequence[str], hidden: Collection[str] = (
     return found if all(map(standardised.isdisjoint, waiting)) else []
 
 
+def has_unknown_prior(model: Model, name: str, block: Collection[str]) -> bool:
+    """Whether the prior of a site has parameters among the other sites of a block."""
+    return any(term.node.depends_on(set(block) - {name}) for term in _own_terms(model, name, block))
+
+
 def _is_hierarchical(model: Model, name: str, block: Collection[str]) -> bool:
     """Whether a site's prior has unknown parameters, or ties its elements together."""
-    terms = _prior_terms(model, [name], [other for other in block if name in model.parents(other)])
-    has_parents = any(term.node.inputs & set(block) - {name} for term in terms)
-    return has_parents or any(model.dependence(name)[term].cause for term in terms)
+    is_tied = any(model.dependence(name)[term].cause for term in _own_terms(model, name, block))
+    return is_tied or has_unknown_prior(model, name, block)
+
+
+def _own_terms(model: Model, name: str, block: Collection[str]) -> list[Term]:
+    return _prior_terms(model, [name], [other for other in block if name in model.parents(other)])
 
 
 def _prior_terms(model: Model, group: Collection[str], later: Collection[str]) -> list[Term]:
@@ -199,11 +211,13 @@ def _prior_terms(model: Model, group: Collection[str], later: Collection[str]) -
     return found
 
 
-def _layout(model: Model, group: Sequence[str], later: Collection[str]) -> Layout | None:
+def _layout(
+    model: Model, group: Sequence[str], later: Collection[str], widest: int
+) -> Layout | None:
     """Cells that hold the prior and, where they stay narrow, the likelihood too."""
     coordinates = Coordinates(model, group)
     terms = _prior_terms(model, group, later)
-    of_prior = normal.narrowest(coordinates, [coordinates.incidence[t] for t in terms], _WIDEST)
+    of_prior = normal.narrowest(coordinates, [coordinates.incidence[t] for t in terms], widest)
     if of_prior is None:
         return None
     exact = [term for term in terms if not (term.site in group and _has_stand_in(model, term.site))]
@@ -212,7 +226,9 @@ def _layout(model: Model, group: Sequence[str], later: Collection[str]) -> Layou
         is_real and _is_quadratic(model, exact, group) and _stand_ins_are_quadratic(model, group)
     ):
         return of_prior if of_prior.steps == of_prior.width == 1 and len(group) == 1 else None
-    of_all = normal.narrowest(coordinates, coordinates.incidence.values(), _WIDEST)
+    of_all = normal.narrowest(
+        coordinates, coordinates.incidence.values(), max(NARROW, of_prior.width)
+    )
     return of_all if of_all or len(group) > 1 else of_prior
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from exactdraw.backend import Array, Key
 from exactdraw.gibbs.integrals.integral import Collapse
-from exactdraw.gibbs.standardisation import Effects, Surrogate
+from exactdraw.gibbs.standardisation import Effects, Surrogate, has_unknown_prior
 from exactdraw.model import summing
 from exactdraw.model.coordinates import Coordinates
 from exactdraw.model.host import Values
@@ -70,6 +70,19 @@ class Target:
         spans = sorted(self.site_spans.values(), key=len)
         fits = np.cumsum([len(span) for span in spans]) <= MOST_DENSE
         return np.sort(np.concatenate([np.zeros(0, int), *spans[: fits.sum()]]))
+
+    @cached_property
+    def centred(self) -> np.ndarray:
+        """The places of effects that are not standardised. The density has no useful mode in them."""
+        model = self.collapse.model
+        plates = [name for name in self.plain.names if model.sites[name].free_size > 1]
+        names = [name for name in plates if has_unknown_prior(model, name, self.names)]
+        return np.concatenate([np.zeros(0, int), *(self.site_spans[name] for name in names)])
+
+    @property
+    def has_mode(self) -> bool:
+        """Whether the peak of the density lies in its bulk, as it need not in a hierarchy."""
+        return not self.effects and not len(self.centred)
 
     def leading(self, number: int) -> np.ndarray:
         """The places whose effect on the likelihood of a group of effects is fitted."""

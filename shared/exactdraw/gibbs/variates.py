@@ -103,4 +103,6 @@ def _log_normal_cdf(be: Backend, x: Array) -> Array:
     t = xp.where(is_far, -x, _FAR_TAIL)
     mills = 1 / (t + 1 / (t + 2 / (t + 3 / (t + 4 / (t + 5 / t)))))
     near = be.erfc(xp.where(is_far, 0.0, -x / math.sqrt(2))) / 2
-    return xp.log(xp.where(is_far, mills / math.sqrt(math.tau), near)) - xp.where(is_far, t**2 / 2, 0.0)
+    return xp.log(xp.where(is_far, mills / math.sqrt(math.tau), near)) - xp.where(
+        is_far, t**2 / 2, 0.0
+    )

@@ -102,7 +102,7 @@ class _SiteSearch:
             return np.where(np.isfinite(drawn), drawn, rows)
         with np.errstate(all="ignore"):
             size = np.abs(drawn - rows) + np.abs(rows) / 10 + (kind is Kind.INTEGER)
-            step = size * rng.standard_cauchy(rows.shape) * 10 ** rng.uniform(-2, 1, rows.shape)
+            step = size * rng.standard_cauchy(rows.shape) * 10 ** rng.uniform(-2, 0, rows.shape)
             step = np.sign(step) * np.ceil(np.abs(step)) if kind is Kind.INTEGER else step
             tried = np.where(rng.random(rows.shape) < 0.25, drawn, rows + step)
         return np.where(self._is_inside(tried), tried, rows)

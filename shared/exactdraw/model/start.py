@@ -81,7 +81,9 @@ def search(probe: Probe, key: Key, given: Values) -> list[Values]:
     runs = _simulate(model, key, rng, given)
     pool = [_settled(model, run.values) for run in runs]
     # The graph has no term for a constant, so only a real run can find fault with the data.
-    is_sound = [math.isfinite(_total(run) + probe.total(x)) for run, x in zip(runs, pool, strict=True)]
+    is_sound = [
+        math.isfinite(_total(run) + probe.total(x)) for run, x in zip(runs, pool, strict=True)
+    ]
     found = [values for values, flag in zip(pool, is_sound, strict=True) if flag]
     # Where only wild draws meet the constraints, a repaired moderate one is the better start.
     if not any(is_sound[:_TRIES]):

@@ -186,7 +186,9 @@ class DiscreteSum(Integral):
             return table[:, 0]
 
         def join(a: tuple[Array], b: tuple[Array]) -> tuple[Array]:
-            return (variates.log_sum(self.be, a[0][..., None, :] + b[0][..., None, :, :, :], axis=-3),)
+            return (
+                variates.log_sum(self.be, a[0][..., None, :] + b[0][..., None, :, :, :], axis=-3),
+            )
 
         return self.be.prefix(join, (table[0, :1],), (table[1:],))[0][:, 0]
 
@@ -209,7 +211,9 @@ def _radices(layout: Layout, candidates: Candidates) -> list[int]:
     return counts.max(axis=(0, 1)).tolist()
 
 
-def match(model: Model, names: Collection[str], placement: Placement = Placement.RANDOM) -> DiscreteSum | None:
+def match(
+    model: Model, names: Collection[str], placement: Placement = Placement.RANDOM
+) -> DiscreteSum | None:
     """The cheapest sum over some discrete sites together, if there is a short one."""
     elements = Elements(model, names)
     if model.opaque or not elements.size:

@@ -39,7 +39,8 @@ class Thresholds(Integral):
         self._comparisons = comparisons
         self._terms = [term for term in elements.terms if term.site != self._name]
         self._by_lane = [
-            SegmentSum(self.model, self.lane_of_rows(term), elements.size + 1) for term in self._terms
+            SegmentSum(self.model, self.lane_of_rows(term), elements.size + 1)
+            for term in self._terms
         ]
         self.passes = len(comparisons) + 2
 
@@ -88,7 +89,10 @@ class Thresholds(Integral):
         loc, scale = self._prior(values)
         ends = [self._threshold(values, comparison) for comparison in self._comparisons]
         # An infinite threshold is replaced by one that no mass lies beyond.
-        ends = [xp.where(xp.isfinite(end), end, loc + xp.where(end < 0, -1e3, 1e3) * scale) for end in ends]
+        ends = [
+            xp.where(xp.isfinite(end), end, loc + xp.where(end < 0, -1e3, 1e3) * scale)
+            for end in ends
+        ]
         if len(ends) > 1:
             ends = list(xp.unstack(xp.sort(xp.stack(ends), axis=0)))
         inside = [
@@ -123,7 +127,12 @@ def match(model: Model, name: str) -> Thresholds | None:
     prior = model.factors[name]
     site = model.sites[name]
     weight = model.known(prior.weight)
-    if model.opaque or prior.family is not Family.NORMAL or weight is None or not (weight == 1).all():
+    if (
+        model.opaque
+        or prior.family is not Family.NORMAL
+        or weight is None
+        or not (weight == 1).all()
+    ):
         return None
     if any(node.depends_on([name]) for node in prior.parameters.values()) or not site.size:
         return None

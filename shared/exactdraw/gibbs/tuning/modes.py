@@ -1,6 +1,7 @@
 """Finding the modes of a block and their shapes, whatever the units of its coordinates."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +60,26 @@ def climb(fn: ValueAndGrad, point: np.ndarray) -> tuple[np.ndarray, float]:
         if len(heights) > 30 and height - heights[-20] < 0.1:
             break
     return point, height
+
+
+def settle(
+    rng: np.random.Generator, fn: ValueAndGrad, point: np.ndarray, effects: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """`climb` for a hierarchy, whose joint peak lies where the scale of its `effects` is zero.
+
+    The effects climb alone and are then scattered, before the other coordinates climb.
+    """
+    is_effect = np.isin(np.arange(len(point)), effects)
+
+    def only(flags: np.ndarray, point: np.ndarray) -> tuple[float, np.ndarray]:
+        height, gradient = fn(point)
+        return height, np.where(flags, gradient, 0.0)
+
+    point, _ = climb(partial(only, is_effect), point)
+    widths, _ = _secant(fn, point, effects, np.ones(len(effects)))
+    scattered = point.copy()
+    scattered[effects] += widths * rng.standard_normal(len(effects))
+    return climb(partial(only, ~is_effect), scattered if np.isfinite(fn(scattered)[0]) else point)
 
 
 def shape(fn: ValueAndGrad, point: np.ndarray, dense: np.ndarray, polish: bool) -> Mode:

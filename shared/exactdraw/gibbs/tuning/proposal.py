@@ -92,7 +92,9 @@ def enriched(proposal: Any, sample: Sample, components: int) -> Any:
     """A proposal with this many components. New ones start where the old fit is thinnest."""
     if len(proposal.centres) >= components:
         kept = np.argsort(-proposal.log_weights)[:components]
-        return mixture(np.exp(proposal.log_weights[kept]), proposal.centres[kept], _covariances(proposal)[kept])
+        return mixture(
+            np.exp(proposal.log_weights[kept]), proposal.centres[kept], _covariances(proposal)[kept]
+        )
     for _ in range(components - len(proposal.centres)):
         log_ratio = sample.log_density - proposal.log_prob(NUMPY, sample.points)
         worst = sample.points[np.argmax(log_ratio + sample.log_density - sample.log_source)]

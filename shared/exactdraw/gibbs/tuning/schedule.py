@@ -63,7 +63,9 @@ def with_proposals(
     tried = rng.choice(ratios, (400, tries), p=softmax(log_proposal - sample.log_source))
     total = tried.sum(axis=1, keepdims=True) + 1e-300
     grid = np.geomspace(1e-8, 1, 50)
-    chances = [np.mean(np.sum(tried / total * np.minimum(total / (total - tried + r), 1), 1)) for r in grid]
+    chances = [
+        np.mean(np.sum(tried / total * np.minimum(total / (total - tried + r), 1), 1)) for r in grid
+    ]
     stays = 1 - np.clip(np.interp(ratios, grid, chances), 1e-9, 1)
 
     # Each coordinate's variance, and that of its distance from the centre, shared among the points.

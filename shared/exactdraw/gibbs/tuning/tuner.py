@@ -18,7 +18,7 @@ from exactdraw.model.host import Values
 from exactdraw.trees import tree_map
 
 _MOST_MODES = 8
-_RIVAL_STARTS = 6
+_RIVALS = 6
 _ACCEPTANCE = 0.8
 _CAUTIOUS_ACCEPTANCE = 0.93
 _EARLY_STEPS = 16
@@ -40,6 +40,12 @@ class Draw(NamedTuple):
     discrepancy: float
 
 
+def rivals_among(starts: Sequence[Values]) -> list[Values]:
+    """A few starts to compete. The most probable are the blandest, so these are spread over all."""
+    places = np.unique(np.linspace(0, len(starts) - 1, _RIVALS).round().astype(int))
+    return [starts[place] for place in places]
+
+
 class Tuner:
     """Args:
     block: the update to tune.
@@ -47,9 +53,7 @@ class Tuner:
     rng: the source of all randomness outside the compiled functions.
     """
 
-    def __init__(
-        self, block: Block, evaluator: Evaluator, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, block: Block, evaluator: Evaluator, rng: np.random.Generator) -> None:
         self._block = block
         self._target = block.target
         self._evaluator = evaluator
@@ -60,7 +64,7 @@ class Tuner:
         self.correlation = 1.0
         """Between successive sweeps, for the slowest coordinate, in the last window."""
         self._step_size = 0.5
-        self._length = math.pi / 2
+        self._length = trajectory.QUARTER_TURN
         self._most_steps = _EARLY_STEPS
         self._wanted_acceptance = _ACCEPTANCE
         self._trajectories = 1
@@ -78,7 +82,7 @@ class Tuner:
         )
         has_labels = any(each.has_labels for each in target.collapse.integrals)
         rivals = []
-        for values in starts[: _RIVAL_STARTS if has_labels and not self._block.is_searched else 1]:
+        for values in rivals_among(starts) if has_labels else starts[:1]:
             key, values, height = self._climb(key, values)
             rivals.append((height, values, self._surrogates))
         _, values, surrogates = max(rivals, key=lambda rival: rival[0])
@@ -93,7 +97,7 @@ class Tuner:
                 self._rng.choice(len(self.modes), p=softmax([m.log_mass for m in self.modes]))
             ]
         else:
-            mode = modes.shape(self._density, position, target.dense, polish=not target.effects)
+            mode = modes.shape(self._density, position, target.dense, polish=target.has_mode)
         self._metric = metric.from_widths(mode.widths, mode.mixing, metric.basis_of(target))
         key, values, _ = self._leave(key, mode.centre, 0)
         return key, values
@@ -135,9 +139,9 @@ class Tuner:
         if was_held_back:
             return False
         if centres > _CORRELATION + 0.25 and self._length < 2 * math.pi:
-            self._length *= 1.6
+            self._length *= 2
         else:
-            self._trajectories = min(2 * self._trajectories, _MOST_TRAJECTORIES)
+            self._trajectories = min(self._trajectories + 1, _MOST_TRAJECTORIES)
         return False
 
     @property
@@ -154,14 +158,23 @@ class Tuner:
         overhead = block.model.host.call_cost / self._target.work
         steps = self._stack("steps").mean() + 1
         costs = schedule.Costs(
-            2 * (1 + overhead), block.tries + 1 + overhead, steps * _GRADIENT_COST * (1 + overhead / 2)
+            2 * (1 + overhead),
+            block.tries + 1 + overhead,
+            steps * _GRADIENT_COST * (1 + overhead / 2),
         )
         plan = schedule.trajectories_alone(costs, self._trajectories, self.correlation)
         fitted = None
         if block.proposes and components != 0:
             fitted, plan = self._with_proposals(components, costs, plan)
         self.correlation = (plan.time - 1) / (plan.time + 1)
-        frozen = (fitted, plan.batches, self._settings, plan.trajectories, plan.period, plan.reports_divergences)
+        frozen = (
+            fitted,
+            plan.batches,
+            self._settings,
+            plan.trajectories,
+            plan.period,
+            plan.reports_divergences,
+        )
         return Tuning(self._integrals, self._host_surrogates, *self._to_host(frozen))
 
     # The block's density
@@ -206,7 +219,10 @@ class Tuner:
         for _ in range(6):
             key, position = self._enter(key, values)
             before = self._density(position)[0]
-            position, height = modes.climb(self._density, position)
+            if len(target.centred):
+                position, height = modes.settle(self._rng, self._density, position, target.centred)
+            else:
+                position, height = modes.climb(self._density, position)
             key, values, _ = self._leave(key, position, 0)
             if not height > before + 10 + target.size:
                 break
@@ -297,7 +313,9 @@ class Tuner:
         root = self._metric.scale[:, None] * self._metric.mixing
         guess = proposal.first_guess(self._stack("position"), root @ root.T, self.modes)
         unused = None if components is None else proposal.padded(guess, components)
-        if self._block.reads:  # The density moves with the other sites, and a fixed proposal cannot.
+        if (
+            self._block.reads
+        ):  # The density moves with the other sites, and a fixed proposal cannot.
             return unused, alone
         log_densities = partial(self._evaluator.log_densities, self._context, self._host_surrogates)
         fitted, sample = proposal.explore(self._rng, log_densities, guess)
@@ -310,6 +328,8 @@ class Tuner:
         for count in [components] if components else [least, least + _EXTRA_COMPONENTS]:
             mixture = proposal.enriched(fitted, sample, count)
             own_costs = costs._replace(batch=costs.batch * (1 + _COMPONENT_COST * count))
-            best = schedule.with_proposals(self._rng, mixture, sample, self._block.tries, own_costs, escape)
+            best = schedule.with_proposals(
+                self._rng, mixture, sample, self._block.tries, own_costs, escape
+            )
             options.append((mixture, best))
         return min(options, key=lambda option: option[1].rank)

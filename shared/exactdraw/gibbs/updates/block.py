@@ -56,7 +56,7 @@ class Block(Update):
     @property
     def is_searched(self) -> bool:
         """Whether the pilot run searches the whole density for modes, as it is small and fixed."""
-        return self.proposes and not self.target.effects and not self.reads
+        return self.proposes and self.target.has_mode and not self.reads
 
     def step(self, key: Key, values: Values, tuning: Tuning, clock: Clock) -> Step:
         be, xp = self.be, self.xp

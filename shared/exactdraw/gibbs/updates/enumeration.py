@@ -19,7 +19,9 @@ from exactdraw.model.model import Model
 class Enumeration(Update):
     label = "discrete Gibbs"
 
-    def __init__(self, model: Model, sites: Sequence[str], placement: Placement = Placement.RANDOM) -> None:
+    def __init__(
+        self, model: Model, sites: Sequence[str], placement: Placement = Placement.RANDOM
+    ) -> None:
         self._elements = Elements(model, sites)
         self._conditionals = Conditionals(self._elements)
         self._candidates = Candidates(self._elements, placement)

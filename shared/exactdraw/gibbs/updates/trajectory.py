@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from exactdraw.backend import Array, Backend, Key
 
+QUARTER_TURN = math.pi / 2
 DIVERGENCE = 1000.0
 """The error in energy at which a trajectory has diverged."""
 # One trajectory in ten takes steps up to ten times shorter, which reach into narrow regions.
@@ -35,7 +36,7 @@ class Settings(NamedTuple):
     metric: Metric
     step_size: Array
     length: Array
-    """The mean time of a trajectory."""
+    """About the longest time of a trajectory. The shortest is about a quarter of a turn."""
     most_steps: Array
 
 
@@ -71,7 +72,8 @@ def step(
     metric = settings.metric
     momentum_key, uniform_key = be.split(key)
     jitter, care, test = be.uniform(uniform_key, (3,), start)
-    time = settings.length * (0.75 + jitter / 2)
+    shortest = 0.75 * QUARTER_TURN
+    time = shortest + (1.25 * settings.length - shortest) * jitter
     longest = settings.step_size * xp.clip(care / _CAREFUL_SHARE, min=0.1, max=1.0)
     steps = xp.minimum(xp.ceil(time / longest), settings.most_steps)
     size = xp.minimum(time / steps, longest)
