@@ -24,8 +24,6 @@ from exactdraw.tracing import graph
 
 _WINDOW = 16
 _NARROW_WINDOW = 3
-# The place of the mean in an anchored window. Counts are skewed to the right.
-_ANCHOR = 5
 # A support is listed whole if it is no longer than this, or if listing it takes little work.
 _ALWAYS_LISTED = 256
 _LITTLE_WORK = 2**26
@@ -86,7 +84,7 @@ class Candidates:
         if self._placement is Placement.ANCHORED:
             # Given its rate a count is about as wide as a Poisson, however widely that rate ranges.
             stride = xp.ceil(xp.minimum(spread / 2, xp.sqrt(xp.abs(moments.mean) + 1)))
-            anchor = xp.maximum(xp.round(moments.mean) - _ANCHOR * stride, model.array(self._low))
+            anchor = xp.maximum(xp.round(moments.mean - stride * counts / 2), model.array(self._low))
             place = xp.floor((now - anchor) / stride) % counts
         else:
             place, jitter, luck = model.be.uniform(key, (3, self._elements.size), model.like)

@@ -13,7 +13,7 @@ _NEWTON_STEPS = 6
 _WIDTH_STEPS = 12
 # No direction is taken to be more than this many times as wide as the conditionals are.
 _MOST_STRETCH = 300.0
-_LEAST_STARTS = 12
+_MOST_MODES = 8
 # A mode whose mass is this many nats below the largest does not matter.
 _NEGLIGIBLE = 15.0
 
@@ -138,11 +138,14 @@ def _secant(
     return widths, change
 
 
-def search(fn: ValueAndGrad, starts: Iterable[np.ndarray], most: int) -> list[Mode]:
-    """The modes that matter among those that climbs from `starts` reach, the heaviest first."""
+def search(fn: ValueAndGrad, starts: Iterable[np.ndarray], least: int) -> list[Mode]:
+    """The modes that matter among those that climbs from `starts` reach, the heaviest first.
+
+    If the `least` first starts all lead to one mode, the others are not tried.
+    """
     modes: list[Mode] = []
     for number, start in enumerate(starts):
-        if number >= _LEAST_STARTS and len(modes) == 1:
+        if number >= least and len(modes) == 1:
             break
         point, height = climb(fn, start)
         if not np.isfinite(height) or any(_is_same_hill(fn, point, height, m) for m in modes):
@@ -151,7 +154,7 @@ def search(fn: ValueAndGrad, starts: Iterable[np.ndarray], most: int) -> list[Mo
         if not any(_is_same_hill(fn, mode.centre, mode.height, other) for other in modes):
             modes.append(mode)
     modes.sort(key=lambda mode: -mode.log_mass)
-    return [mode for mode in modes[:most] if mode.log_mass > modes[0].log_mass - _NEGLIGIBLE]
+    return [mode for mode in modes[:_MOST_MODES] if mode.log_mass > modes[0].log_mass - _NEGLIGIBLE]
 
 
 def _is_same_hill(fn: ValueAndGrad, point: np.ndarray, height: float, mode: Mode) -> bool:

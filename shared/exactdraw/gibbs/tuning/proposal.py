@@ -25,6 +25,8 @@ _WIDE_SHARE = 0.3
 _WIDENING = 2.0
 # Below this effective share, more rounds would not make the sample of any use.
 _HOPELESS = 0.005
+# Above this one, the proposal is already close to the target.
+_AMPLE = 0.55
 
 
 class Sample(NamedTuple):
@@ -84,6 +86,8 @@ def explore(
         if sample.effective_size < _HOPELESS * len(points):
             break
         fitted = _fit(fitted, sample)
+        if sample.effective_size > _AMPLE * len(points):
+            break
         richer = enriched(fitted, sample, len(fitted.centres) + 2)
     return fitted, sample
 

@@ -17,7 +17,9 @@ from exactdraw.gibbs.updates.block import Block, Tuning
 from exactdraw.model.host import Values
 from exactdraw.trees import tree_map
 
-_MOST_MODES = 8
+# The search for modes climbs from as many starts as this work allows, within limits.
+_SEARCH_WORK = 2**24
+_LEAST_STARTS = (3, 12)
 _RIVALS = 6
 _ACCEPTANCE = 0.8
 _CAUTIOUS_ACCEPTANCE = 0.93
@@ -26,6 +28,7 @@ _MOST_STEPS = 256
 # A sweep repeats its moves until the correlation between draws is about this.
 _CORRELATION = 0.4
 _MOST_TRAJECTORIES = 4
+_LONG_LAG = 5
 # A gradient costs about this many evaluations, and a component of the proposal this share of one.
 _GRADIENT_COST = 3
 _COMPONENT_COST = 0.05
@@ -73,7 +76,6 @@ class Tuner:
     def begin(self, key: Key, starts: Sequence[Values]) -> tuple[Key, Values]:
         """Climb from the first of `starts`, or from several if they may lead to different modes."""
         target = self._target
-        self._integrals = self._evaluator.init(starts[0])
         self._set_surrogates(
             [
                 surrogate.uninformed(g, np.ones(g.size), np.zeros(len(target.leading(k))))
@@ -83,15 +85,15 @@ class Tuner:
         has_labels = any(each.has_labels for each in target.collapse.integrals)
         rivals = []
         for values in rivals_among(starts) if has_labels else starts[:1]:
+            self._integrals = self._evaluator.init(values)
             key, values, height = self._climb(key, values)
-            rivals.append((height, values, self._surrogates))
-        _, values, surrogates = max(rivals, key=lambda rival: rival[0])
+            rivals.append((height, values, self._integrals, self._surrogates))
+        _, values, self._integrals, surrogates = max(rivals, key=lambda rival: rival[0])
         self._set_surrogates(surrogates)
         key, position = self._enter(key, values)
         if self._block.is_searched:
-            self.modes = modes.search(
-                self._density, self._positions(key, position, starts), _MOST_MODES
-            )
+            least = int(np.clip(_SEARCH_WORK / target.work, *_LEAST_STARTS))
+            self.modes = modes.search(self._density, self._positions(key, position, starts), least)
         if self.modes:
             mode = self.modes[
                 self._rng.choice(len(self.modes), p=softmax([m.log_mass for m in self.modes]))
@@ -250,16 +252,21 @@ class Tuner:
         return np.array([getattr(draw.outcome, field) for draw in self.window])
 
     def _slowest(self, series: np.ndarray) -> float:
-        """The largest lag-one correlation: of each dense coordinate, and of each other site's mean."""
+        """The largest correlation between successive sweeps that the window shows clearly."""
         series = series - series.mean(axis=0)
         power = (series**2).sum(axis=0)
-        each = np.where(power > 0, (series[1:] * series[:-1]).sum(axis=0) / power, 1.0)
         noise = 1 / math.sqrt(len(series))
         found = []
-        for span in self._target.site_spans.values():
-            # The largest of many estimates is too high by about this much.
-            allowance = noise * math.sqrt(2 * math.log(len(span))) * (1 - each[span].max() ** 2)
-            found.append(max(each[span].max() - allowance, each[span].mean()))
+        for lag in (1, _LONG_LAG):
+            each = np.where(power > 0, (series[lag:] * series[:-lag]).sum(axis=0) / power, 1.0)
+            for span in self._target.site_spans.values():
+                # The largest of many estimates is too high by about this much.
+                largest = each[span].max()
+                allowance = noise * math.sqrt(2 * math.log(len(span))) * (1 - largest**2)
+                correlation = max(largest - allowance, each[span].mean())
+                # Quick moves can hide a slow drift from the first lag.
+                if lag == 1 or correlation > 4 * noise:
+                    found.append(correlation if lag == 1 else correlation ** (1 / lag))
         return max(found)
 
     def _refit_surrogates(self, positions: np.ndarray) -> None:
