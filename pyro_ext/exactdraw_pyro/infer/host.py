@@ -46,7 +46,8 @@ class _Substitute(poutine.messenger.Messenger):
         value = self._values[msg["name"]] if msg["name"] in self._values else self._choose(msg)
         support = innermost(msg["fn"].support)
         # Another site may have moved the support, and the model may use the value as an index.
-        if support.is_discrete and hasattr(support, "upper_bound") and not private.is_recording():
+        has_ends = hasattr(support, "upper_bound") and not support.event_dim
+        if support.is_discrete and has_ends and not private.is_recording():
             inside = value.clamp(max=support.upper_bound).clamp(min=support.lower_bound)
             if not torch.equal(inside, value):
                 msg["infer"]["outside"] = inside != value

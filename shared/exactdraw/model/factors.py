@@ -29,7 +29,8 @@ class Factor(NamedTuple):
     value: Node
     weight: Node
     parameters: dict[str, Node]
-    """Those of the family, and `logits`, `at_least` and `at_most` of a subset."""
+    """Those of the family; `at_least` and `at_most`, which bound a sum over the last axis; the
+    `logits` of a subset; and the `log_masses` of the counts of a `TruncatedSum` under its base."""
     low: Node | None
     high: Node | None
     """The ends of the support of each element, where it has them."""
@@ -42,7 +43,13 @@ def read(host: Host, statement: Statement, site: Site | None) -> dict[str, Any]:
     law = statement.law
     fields = {"log_prob": statement.log_prob, "value": statement.value, "weight": statement.weight}
     # First, because reading a parameter that torch computes lazily makes it look like a given one.
-    for number, (lesser, greater) in enumerate(_constraints(host, law, statement.weight)):
+    limits = list(_constraints(host, law, statement.weight))
+    total = _multinomial_total(host, statement)
+    if total is not None:
+        fields |= {"parameter at_least": total, "parameter at_most": total}
+        sides = (host.be.xp.sum(statement.value, axis=-1)[..., None], total[..., None])
+        limits += [sides, sides[::-1]]
+    for number, (lesser, greater) in enumerate(limits):
         fields[f"lesser {number}"] = lesser
         fields[f"greater {number}"] = greater
     if site is not None and site.kind is Kind.ANGLE:
@@ -53,6 +60,8 @@ def read(host: Host, statement: Statement, site: Site | None) -> dict[str, Any]:
         fields[f"parameter {name}"] = getattr(law, name)
     if site is not None and site.kind is Kind.SUBSET:
         fields |= {f"parameter {name}": x for name, x in _subset_parameters(host, law).items()}
+    if site is not None and site.kind is Kind.COUNTS and total is None:
+        fields |= _truncated_sum_fields(host, statement)
     return fields
 
 
@@ -83,6 +92,8 @@ def support_ends(host: Host, constraint: Any) -> dict[str, Any]:
         return {"low": 0, "high": 1}
     if is_a(constraint, host, "simplex"):
         return {"low": 0.0}
+    if isinstance(constraint, host.constraints.multinomial):
+        return {"low": 0, "high": host.be.asarray(constraint.upper_bound)[..., None]}
     return {
         side: getattr(constraint, end) for side, end in _SIDES.items() if hasattr(constraint, end)
     }
@@ -122,3 +133,24 @@ def _subset_parameters(host: Host, law: Any) -> dict[str, Any]:
     if support.active is not None:
         logits = host.be.xp.where(support.active, logits, -math.inf)
     return {"logits": logits, "at_least": support.at_least, "at_most": support.at_most}
+
+
+def _multinomial_total(host: Host, statement: Statement) -> Array | None:
+    """The sum that a multinomial support demands, and that the hosts' densities do not check."""
+    support = innermost(statement.law.support)
+    if not isinstance(support, host.constraints.multinomial):
+        return None
+    # To torch, the total of observed counts is a number that they need not reach.
+    if statement.observed and isinstance(support.upper_bound, int):
+        return None
+    return host.be.asarray(support.upper_bound)
+
+
+def _truncated_sum_fields(host: Host, statement: Statement) -> dict[str, Any]:
+    support = innermost(statement.law.support)
+    fields = {"parameter at_least": support.at_least, "parameter at_most": support.at_most}
+    log_masses = statement.law.base.log_prob(statement.value)
+    if support.active is not None:
+        fields["high"] = host.be.xp.where(support.active, support.upper_bound, 0)
+        log_masses = host.be.xp.where(support.active, log_masses, 0.0)
+    return fields | {"parameter log_masses": log_masses}

@@ -62,7 +62,7 @@ class _SiteSearch:
         self._probe = probe
         self._name = name
         self._site = site = model.sites[name]
-        self._unit = site.shape[-1] if site.kind is Kind.SUBSET else site.unit
+        self._unit = site.shape[-1] if site.kind in (Kind.SUBSET, Kind.COUNTS) else site.unit
         self._pool = np.stack([self._rows(values) for values in pool])
         units = site.size // self._unit
         elements = np.arange(site.size)

@@ -22,6 +22,8 @@ class Kind(Enum):
     SUBSET = auto()
     """Coins with bounds on their count."""
     INTEGER = auto()
+    COUNTS = auto()
+    """Counts with bounds on their sum, such as those of a Multinomial."""
     ONE_HOT = auto()
 
 
@@ -106,4 +108,6 @@ def _kind(host: Host, statement: Statement, support: Any) -> Kind | None:
         return Kind.ONE_HOT
     if hasattr(support, "at_least") and not hasattr(support, "lower_bound"):
         return Kind.SUBSET
+    if hasattr(support, "at_least") or isinstance(support, host.constraints.multinomial):
+        return Kind.COUNTS
     return None if support.event_dim else Kind.INTEGER
