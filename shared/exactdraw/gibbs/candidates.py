@@ -15,7 +15,7 @@ import numpy as np
 from exactdraw.backend import Array, Key
 from exactdraw.gibbs.moments import Moments, learning_rate
 from exactdraw.gibbs.update import Clock
-from exactdraw.model.elements import Elements
+from exactdraw.model.elements import Elements, ends_of
 from exactdraw.model.families import Family
 from exactdraw.model.host import Values
 from exactdraw.model.model import Model
@@ -58,9 +58,8 @@ class Candidates:
         self._placement = placement
         self._elements = elements
         self._model = model = elements.model
-        ends = {name: _ends(model, name) for name in elements.names}
-        self._low = elements.spread({name: low for name, (low, _) in ends.items()})
-        self._high = elements.spread({name: high for name, (_, high) in ends.items()})
+        ends = {name: ends_of(model, name) for name in elements.names}
+        self._low, self._high = elements.ends
         windows = {name: _window_size(model, name, *ends[name]) for name in elements.names}
         if placement is Placement.NARROW:
             windows = {name: min(size, _NARROW_WINDOW) for name, size in windows.items()}
@@ -118,20 +117,6 @@ class Candidates:
         return clock.learn(
             model, lambda: moments.add(model, now, learning_rate(model, clock), 0.1), moments
         )
-
-
-def _ends(model: Model, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """The least and the greatest value of each element, whatever the other sites are."""
-    site = model.sites[name]
-    if site.kind is Kind.ONE_HOT:
-        return np.array(0.0), np.array(site.unit - 1.0)
-    factor = model.factors[name]
-    ends = [model.known(end) if end else None for end in (factor.low, factor.high)]
-    low, high = (
-        np.asarray(bound if known is None else known, float)
-        for known, bound in zip(ends, model.intervals[name], strict=True)
-    )
-    return np.ceil(low), np.floor(high)
 
 
 def _window_size(model: Model, name: str, low: np.ndarray, high: np.ndarray) -> int:

@@ -51,6 +51,13 @@ class Elements:
         found = (each for name in self.names for each in self.model.dependence(name).values())
         return next((each.cause for each in found if each.cause), None)
 
+    @cached_property
+    def ends(self) -> tuple[np.ndarray, np.ndarray]:
+        """The vectors of the least and of the greatest values of discrete sites."""
+        ends = {name: ends_of(self.model, name) for name in self.names}
+        low, high = (self.spread({name: ends[name][side] for name in ends}) for side in (0, 1))
+        return low, high
+
     def join(self, arrays: Values) -> Array:
         """The vector of the active coordinates, from an array of coordinates for each site."""
         model = self.model
@@ -125,3 +132,17 @@ class Elements:
             else:
                 blocks.append(selection(*np.indices((rows, width)).reshape(2, -1), (rows, width)))
         return csr_array(hstack(blocks, format="csr")) if len(blocks) > 1 else blocks[0]
+
+
+def ends_of(model: Model, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest value of each discrete element, whatever the other sites are."""
+    site = model.sites[name]
+    if site.kind is Kind.ONE_HOT:
+        return np.array(0.0), np.array(site.unit - 1.0)
+    factor = model.factors[name]
+    ends = [model.known(end) if end else None for end in (factor.low, factor.high)]
+    low, high = (
+        np.asarray(bound if known is None else known, float)
+        for known, bound in zip(ends, model.intervals[name], strict=True)
+    )
+    return np.ceil(low), np.floor(high)

@@ -59,3 +59,18 @@ def frozen(names: Collection[str]) -> ValueError:
         "If a hard constraint fixes them, compute them from the other sites instead of sampling "
         "them. If they vary by less than the dtype resolves, centre the data or use float64."
     )
+
+
+def tied_across_blocks(inside: Collection[str], outside: Collection[str]) -> ValueError:
+    return ValueError(
+        f"A fixed sum ties sites {list(inside)} to {list(outside)}, which are in another block, so "
+        "neither block could move that sum from one to the other. Give them all to one AutoGibbs."
+    )
+
+
+def disconnected(names: Collection[str], statements: Collection[str]) -> ValueError:
+    return ValueError(
+        f"The constraints in {list(statements)} tie sites {list(names)} in a way that no move can "
+        "cross: chains from different starting points never met. Sample fewer sites and compute "
+        "the others from them, write the constraints as sums, or soften them."
+    )

@@ -11,6 +11,7 @@ from exactdraw.model import refusals, summing
 from exactdraw.model.factors import support_ends
 from exactdraw.model.host import Host, Run, Simulation, Values
 from exactdraw.model.model import Model
+from exactdraw.model.projection import project
 from exactdraw.model.repair import repair
 from exactdraw.model.sites import CONTINUOUS, Kind, innermost
 from exactdraw.model.verification import Probe, matches_dependence, matches_real_runs
@@ -106,7 +107,8 @@ def _repaired(
         return not _is_finite(model, values), broken
 
     free = [name for name, site in model.sites.items() if name not in given and site.size]
-    values = repair(probe, rng, [min(pool[:_TRIES], key=brokenness), *pool], free)
+    nearest = project(probe, rng, min(pool[:_TRIES], key=brokenness), free)
+    values = repair(probe, rng, [nearest, *pool], free)
     run = model.host.simulate(key, values, ())
     faulty = {name for name, total in run.log_densities.items() if not math.isfinite(float(total))}
     terms = zip(model.terms, probe.terms(values), strict=True)

@@ -95,11 +95,12 @@ def _parts(
             incidence = found[link.source].incidence
             yield None if incidence is None else pattern @ incidence
         else:
-            incidence = _through_axes(node.shape, link, found[link.source].incidence)
+            incidence = through_axes(node.shape, link, found[link.source].incidence)
             yield _masked(incidence, _live_elements(be, node, link), units)
 
 
-def _through_axes(shape: Shape, link: Axes, incidence: Incidence) -> Incidence:
+def through_axes(shape: Shape, link: Axes, incidence: Incidence) -> Incidence:
+    """The rows for a result of this `shape`: those of the source, added up over its mixed axes."""
     source = link.source
     if incidence is None or (source.shape == shape and link.targets == tuple(range(len(shape)))):
         return incidence
@@ -124,7 +125,7 @@ def _through_move(
     numbers = origins(be, link)
     if numbers is None:
         lookup = link.lookup
-        yield lookup and _through_axes(node.shape, lookup, found[lookup.source].incidence)
+        yield lookup and through_axes(node.shape, lookup, found[lookup.source].incidence)
         return
     first = 1
     for source in link.sources:

@@ -23,18 +23,53 @@ _PASS_ON = {Op.COPY, Op.SUM, Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.SELECT}
 def violations(be: Backend, outputs: Sequence[Node], like: Array) -> list[Node]:
     """Nodes of distances, for the constraints whose -inf would reach one of the `outputs`."""
     distance = _Distances(be, like)
-    found = []
-    for node in graph.ancestry(outputs, lambda node: node.operands if node.op in _PASS_ON else ()):
-        if not node.inputs:
-            continue
-        if node.op is Op.SELECT:
-            for branch, taken_if in zip(node.operands, (True, False), strict=True):
-                values = graph.known(be, branch)
-                if values is not None and np.isneginf(values).all():
-                    found.append(distance(node.controls[0], not taken_if))
-        elif node.op is Op.LOG and without_copies(node.operands[0]).op in _LOGICAL:
-            found.append(distance(node.operands[0], True))
+    found = [distance(*each) for node in _passing_on(outputs) for each in _demands(be, node)]
     return [node for node in found if node.inputs]
+
+
+def requirements(be: Backend, output: Node) -> list[tuple[Node, bool]]:
+    """Conditions, and the truth value that each must have for `output` to be above -inf.
+
+    A conjunction is taken apart. A `where` that switches constraints on and off is given whole.
+    """
+    nodes = _passing_on([output])
+    switches = [
+        node
+        for node in nodes
+        if node.op is Op.SELECT and node.controls[0].inputs and not _demands(be, node)
+    ]
+    switched = {node for node in _passing_on(switches) if _demands(be, node)}
+    waiting = [each for node in nodes if node not in switched for each in _demands(be, node)]
+    found = [(node, True) for node in switched]
+    while waiting:
+        condition, wanted = waiting.pop()
+        condition = without_copies(condition)
+        varying = [operand for operand in condition.operands if operand.inputs]
+        needs_all = condition.op in ((Op.AND, Op.ALL) if wanted else (Op.OR, Op.ANY))
+        is_masked = condition.op in (Op.AND, Op.OR) and len(varying) == 1
+        if needs_all or is_masked or condition.op is Op.NOT:
+            waiting += [(operand, wanted != (condition.op is Op.NOT)) for operand in varying]
+        else:
+            found.append((condition, wanted))
+    return found
+
+
+def _passing_on(outputs: Sequence[Node]) -> list[Node]:
+    """The nodes whose -inf would reach one of the `outputs`."""
+    nodes = graph.ancestry(outputs, lambda node: node.operands if node.op in _PASS_ON else ())
+    return [node for node in nodes if node.inputs]
+
+
+def _demands(be: Backend, node: Node) -> list[tuple[Node, bool]]:
+    """The condition and the truth value without which this very operation gives -inf, if any."""
+    if node.op is Op.LOG and without_copies(node.operands[0]).op in _LOGICAL:
+        return [(node.operands[0], True)]
+    branches = [graph.known(be, branch) for branch in node.operands] if node.op is Op.SELECT else []
+    return [
+        (node.controls[0], not taken_if)
+        for values, taken_if in zip(branches, (True, False), strict=False)
+        if values is not None and np.isneginf(values).all()
+    ]
 
 
 class _Distances:

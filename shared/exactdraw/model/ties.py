@@ -1,0 +1,270 @@
+"""The sums and the hard constraints that tie a model's discrete elements to each other."""
+
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array, diags_array
+
+from exactdraw.backend import Array
+from exactdraw.model.elements import Elements
+from exactdraw.model.families import Family
+from exactdraw.model.model import Model, Role, Term
+from exactdraw.model.sites import CONTINUOUS, Kind
+from exactdraw.tracing import graph
+from exactdraw.tracing.dependence import selection
+from exactdraw.tracing.graph import Node
+from exactdraw.tracing.operations import Op
+from exactdraw.tracing.slopes import broadcast_rows, live_elements, slopes
+from exactdraw.tracing.violation import requirements
+
+_COMPARISONS = (Op.EQUAL, Op.UNEQUAL, Op.LESS)
+
+
+class Relation(Enum):
+    ZERO = auto()
+    NOT_POSITIVE = auto()
+    SOFT = auto()
+    """The density depends on the sum, perhaps sharply."""
+
+
+class Tie(NamedTuple):
+    """Weighted sums of integer elements, plus anything that is free of them."""
+
+    node: Node
+    weights: csr_array
+    """A row for each element of the node, which is empty if that element is masked."""
+    relation: Relation
+    statement: str | None = None
+    """The statement that demands it."""
+    site: str | None = None
+    """The same, if that statement's own support does."""
+    condition: Node | None = None
+    """Where it holds, if a comparison states it."""
+    is_guess: bool = False
+    """Whether the weights overlook some clipping or rounding of a bound."""
+
+    @property
+    def joins(self) -> bool:
+        """Whether some sum has several elements."""
+        return bool(np.diff(self.weights.indptr).max(initial=0) > 1)
+
+
+class Ties:
+    """What ties the discrete sites of a model. The columns of all weights are the `elements`."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.discrete = [name for name, site in model.sites.items() if site.kind not in CONTINUOUS]
+        integers = [name for name in self.discrete if model.sites[name].kind is not Kind.ONE_HOT]
+        self.elements = Elements(model, integers)
+        self._terms = model.terms_on(self.discrete)
+        self._bounded = [
+            name
+            for name, factor in model.factors.items()
+            if "at_least" in factor.parameters and factor.log_prob.depends_on(self.discrete)
+        ]
+        outputs = [term.node for term in self._terms if not self.is_own_density(term)]
+        for name in self._bounded:
+            factor = model.factors[name]
+            outputs += [factor.value, factor.parameters["at_least"], factor.parameters["at_most"]]
+        seeds = {name: self._seed(name) for name in self.elements.names}
+        self._slopes = slopes(model.be, outputs, seeds, self.discrete)
+
+        self.hard: list[Tie] = []
+        """The linear conditions of positive density."""
+        self.nonlinear: list[Term] = []
+        """The terms that may hold other such conditions, or measure other functions sharply."""
+        for name in self._bounded:
+            self._read_support(name)
+        for term in self._terms:
+            self._read_term(term)
+
+    @cached_property
+    def soft(self) -> list[Tie]:
+        """The largest affine parts of the terms, through which alone these see the elements."""
+        nodes = [term.node for term in self._terms if not self.is_own_density(term)]
+        parts: dict[Node, csr_array] = {}
+        for node in graph.downstream(nodes, self.discrete, self._operands_unless_affine):
+            weights = self._slopes.get(node, self._difference(node))
+            if weights is not None:
+                parts[node] = weights
+        if not any(Tie(node, weights, Relation.SOFT).joins for node, weights in parts.items()):
+            return []
+        live = live_elements(self.model.be, nodes, self.discrete)
+        return [Tie(node, _masked(parts[node], live[node]), Relation.SOFT) for node in parts]
+
+    def is_own_density(self, term: Term) -> bool:
+        """Whether a term is the density of a `TruncatedSum` or a `TruncatedBernoulli` site."""
+        parameters = self.model.factors[term.site].parameters
+        is_truncated = "log_masses" in parameters or {"logits", "at_least"} <= parameters.keys()
+        return is_truncated and term.role is Role.DENSITY
+
+    def log_masses(self, name: str) -> Node:
+        """A term for each element, which stands for such a density while the sum is kept."""
+        be = self.model.be
+        factor = self.model.factors[name]
+
+        def of_coin(value: Array, logits: Array) -> Array:
+            return be.log_sigmoid(be.xp.where(value > 0, logits, -logits))
+
+        def weighted(log_masses: Array, weight: Array) -> Array:
+            return weight * be.xp.where(self.model.array(weight) == 0, 0.0, log_masses)
+
+        node = factor.parameters.get("log_masses") or graph.elementwise(
+            "coins", of_coin, factor.value, factor.parameters["logits"]
+        )
+        return graph.elementwise("weight", weighted, node, factor.weight)
+
+    def _seed(self, name: str) -> csr_array:
+        columns = np.arange(self.elements.size)[self.elements.slices[name]]
+        shape = (self.model.sites[name].size, self.elements.size)
+        return 1.0 * selection(self.model.active(name), columns, shape)
+
+    def _weights(self, node: Node, shape: tuple[int, ...]) -> csr_array | None:
+        """Those of a node that is broadcast to `shape`, or None if it is not affine."""
+        if not node.depends_on(self.discrete):
+            return csr_array((math.prod(shape), self.elements.size))
+        return broadcast_rows(self._slopes[node], node, shape) if node in self._slopes else None
+
+    def _difference(self, node: Node) -> csr_array | None:
+        """The weights of the first side of a comparison less the second."""
+        if node.op not in _COMPARISONS:
+            return None
+        if not all(
+            side in self._slopes or not side.depends_on(self.discrete) for side in node.operands
+        ):
+            return None
+        first, second = (self._weights(side, node.shape) for side in node.operands)
+        return csr_array(first - second)  # type: ignore[operator]
+
+    def _operands_unless_affine(self, node: Node) -> Sequence[Node]:
+        is_affine = node in self._slopes or self._difference(node) is not None
+        return () if is_affine else graph.linked(node)
+
+    def _minus(self, first: Node, second: Node) -> Node:
+        floats = (graph.elementwise("tie", self.model.array, side) for side in (first, second))
+        return graph.elementwise("tie", operator.sub, *floats)
+
+    def _read_support(self, name: str) -> None:
+        """The bounds on the sums of a statement's value."""
+        model = self.model
+        factor = model.factors[name]
+        shape = factor.value.shape
+        groups = model.sites[name].groups if name in model.sites else None
+        ids = np.zeros(shape[-1], int) if groups is None else groups
+        least, most = (factor.parameters[end] for end in ("at_least", "at_most"))
+        rows = shape[:-1]
+        if groups is not None:
+            rows = np.broadcast_shapes((*rows, ids.max() + 1), least.shape, most.shape)
+        count = math.prod(rows) // max(math.prod(shape[:-1]), 1)
+        row = (np.arange(math.prod(shape[:-1]))[:, None] * count + ids).reshape(-1)
+
+        def add_up(value: Array) -> Array:
+            sums = model.be.segment_sum(model.array(value), model.index(ids), count)
+            return model.be.xp.reshape(sums, rows)
+
+        values = self._weights(factor.value, shape)
+        if values is None:
+            self.nonlinear += [term for term in self._terms if term.site == name]
+            return
+        total = Node("sum", rows, add_up, [factor.value])
+        sums = selection(row, np.arange(len(row)), (total.size, len(row))) @ values
+        weight = model.known(factor.weight)
+        counted = np.broadcast_to(True if weight is None else weight != 0, shape).reshape(-1)
+        live = np.bincount(row, counted, total.size) > 0
+        is_exact = live & _are_equal(model, least, most, rows)
+        bounds = [self._weights(self._as_given(end), rows) for end in (least, most)]
+        if any(bound is None for bound in bounds):
+            self.nonlinear += [term for term in self._terms if term.site == name]
+        lower, upper = (sums if bound is None else sums - bound for bound in bounds)
+        found = [
+            Tie(self._minus(total, most), _masked(upper, is_exact), Relation.ZERO),
+            Tie(self._minus(total, most), _masked(upper, live & ~is_exact), Relation.NOT_POSITIVE),
+            Tie(
+                self._minus(least, total), _masked(-lower, live & ~is_exact), Relation.NOT_POSITIVE
+            ),
+        ]
+        is_guess = any(self._weights(end, rows) is None for end in (least, most))
+        self.hard += [
+            tie._replace(statement=name, site=name, is_guess=is_guess)
+            for tie in found
+            if tie.weights.nnz
+        ]
+
+    def _as_given(self, bound: Node) -> Node:
+        """A bound before it was clipped and cast. A mistake here can only waste some moves."""
+        while bound.depends_on(self.discrete) and bound not in self._slopes:
+            varying = [each for each in bound.operands if each.depends_on(self.discrete)]
+            is_guard = bound.op in (Op.OTHER, Op.COPY, Op.SELECT, Op.EXTREME)
+            if not (is_guard and len(varying) == 1 and varying[0].shape == bound.shape):
+                break
+            (bound,) = varying
+        return bound
+
+    def _read_term(self, term: Term) -> None:
+        """The conditions in a `factor` or an observed `Delta`, and what an observation measures."""
+        model = self.model
+        factor = model.factors[term.site]
+        if factor.family is not Family.DELTA and factor.value.size:
+            mean = factor.parameters.get("loc") if factor.observed else None
+            if mean and mean.inputs and mean.inputs <= set(self.discrete):
+                if not _has_equal_weights(self._slopes.get(mean)):
+                    self.nonlinear.append(term)
+            return
+        conditions = [
+            each for each in requirements(model.be, term.node) if each[0].depends_on(self.discrete)
+        ]
+        live = live_elements(model.be, [term.node], self.discrete) if conditions else {}
+        found = [self._linear(*each, live) for each in conditions]
+        self.hard += [tie._replace(statement=term.site) for tie in found if tie and tie.weights.nnz]
+        if not all(found) or (not found and (model.opaque or _may_be_zero(model, term.node))):
+            self.nonlinear.append(term)
+
+    def _linear(self, condition: Node, wanted: bool, live: dict[Node, np.ndarray]) -> Tie | None:
+        weights = self._difference(condition)
+        if weights is None or (
+            condition.op is not Op.LESS and wanted != (condition.op is Op.EQUAL)
+        ):
+            return None
+        relation = Relation.NOT_POSITIVE if condition.op is Op.LESS else Relation.ZERO
+        sign = 1 if wanted else -1
+        node = self._minus(*condition.operands[::sign])
+        holds = graph.elementwise("tie", partial(operator.eq, wanted), condition)
+        return Tie(node, _masked(sign * weights, live[condition]), relation, condition=holds)
+
+
+def _masked(weights: csr_array, live: np.ndarray) -> csr_array:
+    found = csr_array(diags_array(1.0 * live) @ weights)
+    found.eliminate_zeros()
+    found.sort_indices()
+    return found
+
+
+def _are_equal(model: Model, first: Node, second: Node, shape: tuple[int, ...]) -> np.ndarray:
+    values = [model.known(node) for node in (first, second)]
+    equal = first is second if any(x is None for x in values) else values[0] == values[1]
+    return np.broadcast_to(equal, shape).reshape(-1)
+
+
+def _has_equal_weights(weights: csr_array | None) -> bool:
+    """Whether the weights of each sum differ by their signs at most."""
+    if weights is None:
+        return False
+    sizes = abs(weights)
+    sizes.eliminate_zeros()
+    largest = np.repeat(sizes.max(axis=1).toarray().reshape(-1), np.diff(sizes.indptr))
+    return bool(np.allclose(sizes.data, largest, atol=0))
+
+
+def _may_be_zero(model: Model, node: Node) -> bool:
+    """Whether a log density is made with a table that holds -inf, or with the log of a choice."""
+    constants: Iterator[np.ndarray | None] = map(model.known, graph.ancestry([node]))
+    if any(x is not None and x.dtype.kind == "f" and np.isneginf(x).any() for x in constants):
+        return True
+    logs = (each for each in graph.ancestry([node]) if each.op is Op.LOG)
+    return any(each.operands[0].op in (Op.SELECT, Op.MOVE, Op.COPY) for each in logs)
