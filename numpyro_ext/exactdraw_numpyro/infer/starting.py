@@ -65,6 +65,9 @@ def block(sampler: Sampler, key: Array, hints: Values, num_warmup: int) -> Chain
     """The chain of one block of `Gibbs`. The `hints` may be wild draws from the prior."""
     model = sampler.model
     fallback = values(model, sampler.probe, key, {}, None)
+    if not any(map(is_traced, jax.tree.leaves((key, fallback)))):
+        with outside_traces():
+            sampler.connected(key, [fallback])
 
     def begin(key: Array, hints: Values, fallback: Values) -> Chain:
         return sampler.sweep().init(key, _if_sound(model, hints, fallback), num_warmup)

@@ -67,6 +67,6 @@ def _follow(planning: Planning, ordered: Sequence[Rule], names: Sequence[str]) -
     updates: list[Update] = []
     for rule in ordered:
         updates += rule(planning, left)
-        taken = {name for update in updates for name in update.writes}
+        taken = {name for update in updates for name in update.takes}
         left = [name for name in left if name not in taken]
     return updates

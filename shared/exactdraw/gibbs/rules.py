@@ -16,6 +16,7 @@ from exactdraw.gibbs.integrals.integral import Collapse
 from exactdraw.gibbs.selection import rules as selection
 from exactdraw.gibbs.standardisation import NARROW, find_effects
 from exactdraw.gibbs.target import Target
+from exactdraw.gibbs.totals import rules as totals
 from exactdraw.gibbs.update import Update
 from exactdraw.gibbs.updates import subset
 from exactdraw.gibbs.updates.ars import Ars
@@ -198,6 +199,7 @@ def every_element(planning: Planning, names: Sequence[str]) -> list[Update]:
 
 AUTO: Sequence[Rule] = (
     angles,
+    totals.tied_sites,
     selection.gated_coins,
     labels_with_conjugate_parents,
     collapsed_block,
@@ -210,6 +212,7 @@ AUTO: Sequence[Rule] = (
 )
 ARS: Sequence[Rule] = (angles, every_element)
 SUBSET: Sequence[Rule] = (
+    totals.tied_sites,
     selection.coins_with_their_block,
     factorising_subsets,
     independent_or_chained_labels,

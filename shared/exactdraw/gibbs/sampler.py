@@ -11,6 +11,7 @@ from exactdraw.gibbs.pilot import Findings, Pilot
 from exactdraw.gibbs.rules import Planning, Settings
 from exactdraw.gibbs.standardisation import WIDE
 from exactdraw.gibbs.sweep import Chain, Sweep
+from exactdraw.gibbs.totals import crossing
 from exactdraw.gibbs.update import Assignment, Clock, Update
 from exactdraw.model import refusals, start
 from exactdraw.model.host import Values
@@ -48,6 +49,7 @@ class Sampler:
         self._pilots: dict[Settings, Pilot] = {}
         self._compiled: dict[Any, Any] = {}
         self._is_decided = False
+        self._rescues: list[Values] | None = None
         self.settings = Settings(pilot=model.is_concrete and len(names) == len(model.sites))
         """The first chain decides them, so that all chains have states of one structure."""
 
@@ -63,6 +65,7 @@ class Sampler:
         assert self.probe is not None
         search_key, key = self.model.be.split(key)
         starts = start.search(self.probe, search_key, given)
+        starts = self.connected(search_key, starts)
         if not self.sweep().needs_pilot:
             return self.sweep().init(key, starts[0], num_warmup)
         chain = self._run_pilot(key, starts)
@@ -81,6 +84,14 @@ class Sampler:
         sweep = self.sweep(settings)
         chain = chain._replace(values=start.check_given(self.model, chain.values))
         return sweep.step(key, chain, Clock(number, 0 if sweep.needs_pilot else num_warmup))
+
+    def connected(self, key: Key, starts: Sequence[Values]) -> Sequence[Values]:
+        """Starts from which the updates reach all that matters, or an error if there are none."""
+        if self.probe is not None and self._rescues is None and crossing.doubts(self.sweep()):
+            held = {name: x for name, x in starts[0].items() if name not in self.names}
+            plain = self.sweep(Settings(pilot=False, adapts=False))
+            self._rescues = crossing.check(plain, self.probe, key, held)
+        return self._rescues or starts
 
     def assignments(self) -> list[Assignment]:
         """What the plan does with each site, as far as that is known before the pilot run."""

@@ -71,6 +71,11 @@ class Update:
         return (*self.sites, *self.integrated)
 
     @property
+    def takes(self) -> tuple[str, ...]:
+        """The sites for which it suffices, so that later rules need not see to them."""
+        return self.writes
+
+    @property
     def reads(self) -> set[str]:
         """The Markov blanket of the sites that it writes."""
         terms = self.model.terms_on(self.writes)
