@@ -83,6 +83,14 @@ class NumPyroHost:
             *(np.asarray(x).tobytes() for x in arrays),
         )
 
+    def can_differentiate(self, fn: Callable[..., Any], first: Values, second: Values) -> bool:
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (first, second))
+        try:
+            jax.eval_shape(jax.grad(fn), *shapes)
+        except (NotImplementedError, ValueError):
+            return False
+        return True
+
     def zero(self, like: Any) -> Any:
         with private.outside_traces():
             return jnp.asarray(np.zeros((), like.dtype))

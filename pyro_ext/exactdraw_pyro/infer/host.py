@@ -123,6 +123,15 @@ class PyroHost:
             raise refusals.hidden_randomness(noisy)
         return nodes
 
+    def can_differentiate(self, fn: Callable[..., Any], first: Values, second: Values) -> bool:
+        varied = {name: torch.as_tensor(x).clone().requires_grad_() for name, x in first.items()}
+        try:
+            with torch.enable_grad():
+                torch.autograd.grad(fn(varied, second), list(varied.values()), allow_unused=True)
+        except RuntimeError:
+            return False
+        return True
+
     def zero(self, like: Any) -> Any:
         return like.new_zeros(())
 

@@ -83,7 +83,9 @@ class Candidates:
         if self._placement is Placement.ANCHORED:
             # Given its rate a count is about as wide as a Poisson, however widely that rate ranges.
             stride = xp.ceil(xp.minimum(spread / 2, xp.sqrt(xp.abs(moments.mean) + 1)))
-            anchor = xp.maximum(xp.round(moments.mean - stride * counts / 2), model.array(self._low))
+            anchor = xp.maximum(
+                xp.round(moments.mean - stride * counts / 2), model.array(self._low)
+            )
             place = xp.floor((now - anchor) / stride) % counts
         else:
             place, jitter, luck = model.be.uniform(key, (3, self._elements.size), model.like)

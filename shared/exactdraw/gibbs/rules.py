@@ -31,6 +31,9 @@ from exactdraw.model.sites import BINARY, CONTINUOUS, SCALAR, Kind
 
 # Up to this many values, slice steps cost less than the set-up of NUTS.
 _FEW = 4
+# A sum this short that leaves this few parameters beats plain draws, as proposals then fit them all.
+_SHORT_SUM = 16
+_FEW_PARAMETERS = 8
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,16 @@ def angles(planning: Planning, names: Sequence[str]) -> list[Update]:
     return [AngleSlices(planning.model, [name]) for name in planning.of_kind(names, [Kind.ANGLE])]
 
 
+def without_gradients(planning: Planning, names: Sequence[str]) -> list[Update]:
+    model = planning.model
+    continuous = planning.of_kind(names, CONTINUOUS)
+    if not continuous or model.has_gradient:
+        return []
+    return [
+        Slices(model, group, "the model has no gradient") for group in _alike(model, continuous)
+    ]
+
+
 def labels_with_conjugate_parents(planning: Planning, names: Sequence[str]) -> list[Update]:
     """Plain Gibbs draws, which beat a sum that would leave many parameters behind."""
     model = planning.model
@@ -89,7 +102,10 @@ def labels_with_conjugate_parents(planning: Planning, names: Sequence[str]) -> l
     # A hierarchy among the parents would mix slowly under plain draws.
     if not all(integrals) or any(model.parents(name) for name in parents):
         return []
-    if any(_is_count(model, name) for name in labels):
+    is_short = max(each.passes for each in integrals) <= _SHORT_SUM
+    if any(not each.is_whole for each in integrals) or (
+        is_short and 0 < collapsing.size_of(model, parents) <= _FEW_PARAMETERS
+    ):
         return []
     integrals += [
         conjugate.match(model, name) or normal.match_given_labels(model, name) for name in parents
@@ -199,6 +215,7 @@ def every_element(planning: Planning, names: Sequence[str]) -> list[Update]:
 
 AUTO: Sequence[Rule] = (
     angles,
+    without_gradients,
     totals.tied_sites,
     selection.gated_coins,
     labels_with_conjugate_parents,
@@ -210,7 +227,7 @@ AUTO: Sequence[Rule] = (
     plates_and_walls,
     the_rest,
 )
-ARS: Sequence[Rule] = (angles, every_element)
+ARS: Sequence[Rule] = (angles, without_gradients, every_element)
 SUBSET: Sequence[Rule] = (
     totals.tied_sites,
     selection.coins_with_their_block,
@@ -238,11 +255,6 @@ def _targets(planning: Planning, names: Sequence[str]) -> list[Target]:
         Target(each, moving, find_effects(model, moving, each.names, planning.settings.widest))
         for each, moving in turns or [(collapse, left)]
     ]
-
-
-def _is_count(model: Model, name: str) -> bool:
-    """Whether a site is unbounded. Such counts are tied too closely to their rates for plain draws."""
-    return model.intervals[name].high == float("inf")
 
 
 def _alike(model: Model, names: Sequence[str]) -> list[list[str]]:

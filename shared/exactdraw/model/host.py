@@ -77,6 +77,9 @@ class Host(Protocol):
     def compile(self, fn: Function) -> Function:
         """Speed up a function of trees of arrays, whose shapes are the same in every call."""
 
+    def can_differentiate(self, fn: Callable[..., Array], first: Values, second: Values) -> bool:
+        """Whether a scalar `fn` has a gradient in its first argument, for arrays of the example."""
+
     def biject_to(self, support: Any) -> Any:
         """The host's transform from unconstrained arrays to `support`."""
 

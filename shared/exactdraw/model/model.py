@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -168,6 +168,19 @@ class Model:
         """Whether Python can read the data, which it cannot while the host traces them."""
         nodes = graph.ancestry(factor.log_prob for factor in self.factors.values())
         return all(self.be.is_concrete(node.value) for node in nodes)
+
+    @cached_property
+    def has_gradient(self) -> bool:
+        """Whether the host can differentiate the density, as it cannot a call into NumPy."""
+        statements = self.host.example().statements
+        values = {name: statements[name].value for name in self.sites}
+        continuous = [name for name, site in self.sites.items() if site.kind in CONTINUOUS]
+
+        def log_density(varied: Values, values: Values) -> Array:
+            terms = graph.evaluate([term.node for term in self.terms], values | varied)
+            return sum((self.be.xp.sum(term) for term in terms), self.like)
+
+        return self.host.can_differentiate(log_density, {n: values[n] for n in continuous}, values)
 
     # Evaluation
 
