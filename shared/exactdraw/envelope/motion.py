@@ -52,7 +52,7 @@ def _with_closure(be: Backend, target: Target, extent: Extent, at_edge: Array) -
     def threshold(x: Array) -> Array:
         return be.gather(target.log_density.thresholds(x, *params), first)[..., 0]
 
-    slope = be.stop_gradient(be.value_and_slope(threshold, extent.alive)[1])
+    slope = be.stop_gradient(be.value_and_grad(threshold, extent.alive)[1])
     moves = xp.any(crossed, axis=-1) & (xp.abs(slope) > 0)
     level = xp.where(moves, threshold(extent.alive), 0.0)
     return (be.stop_gradient(level) - level) / xp.where(moves, slope, 1.0)
