@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 from itertools import pairwise
 from typing import Any
 
@@ -19,9 +18,9 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 __all__ = [
     "ALL_VALID",
     "VALIDATORS",
+    "TorchDispatchMode",
     "constant_when_compiled",
     "given_parameter",
-    "TorchDispatchMode",
     "is_recording",
     "is_summing_out",
     "is_transformed",

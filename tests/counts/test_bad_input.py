@@ -52,7 +52,7 @@ BAD_CALLS = [
     (lambda ed: ed.TruncatedBernoulli(MANY, exactly=5).pairwise_mean(), "10,000,000,000 entries"),
     (lambda ed: ed.NonZeroBernoulli(P).sample_indices(()), "needs an upper bound"),
     (lambda ed: ed.NonZeroBernoulli(P).log_prob([1, 0]), "must hold the 3 coins"),
-    (lambda ed: ed.NonZeroBernoulli([P, P]).expand((3,)), "must broadcast"),
+    (lambda ed: ed.NonZeroBernoulli([P, P]).expand((3,)), "Cannot broadcast distribution"),
     (lambda ed: ed.PoissonBinomial([0.5, -0.1]), r"probs\[1\] is -0.1"),
     (lambda ed: ed.PoissonBinomial(P).icdf(1.5), "q is 1.5"),
     (lambda ed: ed.constraints.binary_count(3, 2), "cannot exceed"),
@@ -94,6 +94,15 @@ def test_bad_calls(host, call, message):
 def test_constants_are_checked_inside_jit(numpyro_host):
     with pytest.raises(ValueError, match="at_least is 4"):
         jax.jit(lambda p: numpyro_host.ed.TruncatedBernoulli(p, at_least=4).mean)(np.array(P))
+
+
+def test_constant_values_are_checked_inside_jit(numpyro_host):
+    d, count = numpyro_host.ed.NonZeroBernoulli(P), numpyro_host.ed.PoissonBinomial(P)
+    for call in lambda: d.log_prob(np.zeros(3)), lambda: count.log_prob(np.array(4)):
+        with pytest.warns(UserWarning, match="Out-of-support"):
+            jax.eval_shape(call)
+    with pytest.raises(ValueError, match="indices is 3"):
+        jax.eval_shape(lambda: d.pairwise_mean(np.array([3])))
 
 
 def test_indices_need_a_concrete_upper_bound(numpyro_host):

@@ -68,8 +68,9 @@ class PoissonBinomial(CoinDistribution):
 
     def log_prob(self, value: Any) -> Array:
         """log P(S = value)."""
-        value = poisson_binomial.argument(JAX, value, self.batch_shape)
-        self._warn_outside_support(value)
+        with jax.ensure_compile_time_eval():
+            value = poisson_binomial.argument(JAX, value, self.batch_shape)
+            self._warn_outside_support(value)
         return self._at(poisson_binomial.log_prob, value)
 
     def cdf(self, value: Any) -> Array:

@@ -182,7 +182,8 @@ class TruncatedBernoulli(CoinDistribution):
             indices: The positions of n coins, of shape `(..., n)`, such as a draw of
                 `sample_indices`. Its padding -1 gives zeros. By default, all the coins.
         """
-        indices = pairs.checked_indices(JAX, self._law, indices, self.batch_shape)
+        with jax.ensure_compile_time_eval():
+            indices = pairs.checked_indices(JAX, self._law, indices, self.batch_shape)
         return self._per_row(self._compute(pairs.pairwise_mean, indices), (1, 1))
 
     def enumerate_support(self, expand: bool = True) -> Array:
@@ -192,8 +193,9 @@ class TruncatedBernoulli(CoinDistribution):
         )
 
     def _outcome(self, value: Any) -> Array:
-        value = support.outcome(JAX, value, self._law, self.batch_shape)
-        self._warn_outside_support(value)
+        with jax.ensure_compile_time_eval():
+            value = support.outcome(JAX, value, self._law, self.batch_shape)
+            self._warn_outside_support(value)
         return value
 
 

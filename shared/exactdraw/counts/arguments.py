@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from exactdraw.arrays import index_dtype, shape_of
+from exactdraw.arrays import broadcast_shapes, index_dtype, shape_of
 from exactdraw.backend import Array, Backend, Shape
 from exactdraw.counts.groups import Groups, totals
 from exactdraw.counts.inputs import as_numpy, at_least_single, broadcast, first, to_array, to_floats
@@ -127,12 +127,13 @@ def infer_shapes(**shapes: Sequence[int] | None) -> tuple[Shape, Shape]:
 
 def expanded_shape(batch_shape: Shape, wanted: Shape, *, exactly: bool = False) -> Shape:
     """The batch shape after `expand`. A 1 in `wanted` keeps its axis, unless `exactly`."""
-    shape = broadcast({"the batch": tuple(batch_shape), "batch_shape": tuple(wanted)})
-    if len(shape) > len(wanted) or (exactly and shape != tuple(wanted)):
+    sizes = zip(batch_shape[::-1], wanted[::-1], strict=False)
+    clash = any(own not in (1, new) and (exactly or new != 1) for own, new in sizes)
+    if clash or len(batch_shape) > len(wanted):
         raise ValueError(
             f"Cannot broadcast distribution of shape {tuple(batch_shape)} to {tuple(wanted)}."
         )
-    return shape
+    return broadcast_shapes(tuple(batch_shape), tuple(wanted))
 
 
 def read_bound(be: Backend, name: str, bound: Any) -> Any:

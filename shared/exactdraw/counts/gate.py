@@ -64,12 +64,13 @@ def sample_positions(be: Backend, key: Key, table: Table, rows: Rows, shape: Sha
     layout = ByRow(be, shape_of(rows.logits)[:-1], shape)
     uniforms = be.uniform(key, (ones, *layout.shape), rows.logits)
     gap = xp.astype(layout.group(xp.clip(rows.possible - ones, 0, None)), index_dtype(be))
-    positions = []
+    ranks = []
     for level in reversed(range(ones)):
         totals = table.totals[level + 1]
         gap = xp.minimum(be.searchsorted(totals, uniforms[level] * be.gather(totals, gap)), gap)
-        positions.append(be.gather(table.order, gap + level))
-    return layout.ungroup(xp.stack(positions, axis=-1))
+        ranks.append(gap + level)
+    positions = be.gather(table.order, xp.reshape(xp.stack(ranks, axis=-1), (layout.shape[0], -1)))
+    return layout.ungroup(xp.reshape(positions, (*layout.shape, ones)))
 
 
 def mean(be: Backend, table: Table) -> Array:
@@ -105,14 +106,16 @@ def covariance_times(be: Backend, table: Table, vector: Array) -> Array:
 
     # The normaliser moves too, which takes the product of the means out.
     onward = xp.ones_like(moves[0])
-    onward_slope = -totals_slope[:, -1:] * onward
+    onward_slope = -totals_slope[:, -1:]
     chance_slopes = []
-    for odds, below, move, arrival_slope in reversed(levels):
+    while levels:
+        odds, below, move, arrival_slope = levels.pop()
         onward = odds * onward
         onward_slope = odds * onward_slope
         chance_slopes.append(arrival_slope * onward + below * onward_slope)
-        onward_slope = _sums_from_end(be, onward_slope + move * onward)
-        onward = _sums_from_end(be, onward)
+        if levels:
+            onward_slope = _sums_from_end(be, onward_slope + move * onward)
+            onward = _sums_from_end(be, onward)
     return _by_coin(be, table, chance_slopes[::-1])
 
 
