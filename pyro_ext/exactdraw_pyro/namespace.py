@@ -6,6 +6,9 @@ import torch
 from array_api_compat.torch import *  # noqa: F403
 from torch import Tensor
 
+# Any attribute of this object loads a class, which breaks tools that inspect a module.
+globals().pop("classes", None)
+
 moveaxis = torch.movedim
 
 

@@ -22,6 +22,17 @@ def test_means_come_back(lean_host, logits, data):
     assert_close(lean_host, d.mean, [mean])
 
 
+@settings(max_examples=60)
+@given(st.integers(2, 40), st.sampled_from([0.3, 3, 10]), st.integers(0, 1000), st.data())
+def test_means_of_a_fixed_count_come_back(pyro_host, size, spread, seed, data):
+    logits, k = (
+        spread * np.random.default_rng(seed).normal(size=size),
+        data.draw(st.integers(1, size)),
+    )
+    mean = oracle.inclusion(logits, k, k, list(range(size))).astype(float).clip(0, 1)
+    assert_close(pyro_host, pyro_host.ed.TruncatedBernoulli.from_mean(mean, exactly=k).mean, mean)
+
+
 def test_means_that_add_up_to_a_bound(pyro_host):
     mean = np.array([0.9, 0.6, 0.5, 0, 1])
     for low, high in (3, 5), (0, 3):

@@ -22,8 +22,6 @@ from exactdraw.loops import iterate
 _MAX_STEPS = 200
 _GRADIENT_STEPS = 30
 _MAX_MOVE = 4.0
-_DAMPING = 2 / 3
-"""Coins that repel each other answer a step up to twice over, so a full one may oscillate."""
 
 
 class _Fit(NamedTuple):
@@ -120,7 +118,10 @@ def _improve(be: Backend, law: Law, mean: Array, logits: Array) -> _Fit:
     variance = be.stop_gradient(mean * (1 - mean))
     tiny = xp.finfo(mean.dtype).smallest_normal
     weights = variance / (xp.sum(variance, axis=-1, keepdims=True) + tiny)
-    move = _DAMPING * (error - xp.sum(weights * error, axis=-1, keepdims=True))
+    # Coins repel each other, so they answer a step from once to `gain` times over. That is at most
+    # twice, and under a fixed count it is near once unless one coin has much of the variance.
+    gain = 1 / xp.clip(1 - xp.max(weights, axis=-1, keepdims=True), 0.5, None) if law.exact else 2
+    move = 2 / (1 + gain) * (error - xp.sum(weights * error, axis=-1, keepdims=True))
     if not law.exact:
         move = move + _common_move(be, solved, xp.sum(mean, axis=-1))[..., None]
     move = xp.where(variance > 0, xp.clip(move, -_MAX_MOVE, _MAX_MOVE), 0)
