@@ -15,7 +15,7 @@ from exactdraw.tracing.graph import Axes, Link, Moved, Node, Scattered
 from exactdraw.tracing.operations import Op
 from exactdraw_numpyro.private import as_function, is_traced, outside_traces
 
-_ELEMENTWISE = frozenset(
+ELEMENTWISE = frozenset(
     """abs acos acosh acospi add add_any and asin asinh asinpi atan atan2 atan2pi atanh atanpi
     bessel_i0e bessel_i1e cbrt ceil clamp convert_element_type copy copy_p cos cosh cospi digamma
     div eq erf erf_inv erfc exp exp2 exp2m1 expm1 floor fma fmuladd ge gt igamma igammac integer_pow
@@ -97,7 +97,7 @@ def _operation(eqn: JaxprEqn, args: list[Node]) -> tuple[Op, Sequence[Node], Seq
 def _links(eqn: JaxprEqn, args: list[Node], ndim: int) -> Sequence[Link] | None:
     name = eqn.primitive.name
     params = eqn.params
-    if name in _ELEMENTWISE or (name == "bitcast_convert_type" and len(args[0].shape) == ndim):
+    if name in ELEMENTWISE or (name == "bitcast_convert_type" and len(args[0].shape) == ndim):
         return graph.broadcasting(args, ndim)
     if name.startswith(("reduce_", "arg")) and "axes" in params:
         return [graph.mixing(args[0], params["axes"], ndim)]

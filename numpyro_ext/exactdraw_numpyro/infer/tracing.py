@@ -93,7 +93,9 @@ def _apply(eqn: JaxprEqn, args: list[Node], caller: str | None) -> list[Node]:
     described = _descriptions(eqn, args, caller)
     run = as_function(eqn)
     if len(shapes) == 1:
-        return [Node(name, shapes[0], lambda *x: run(*x)[0], args, None, *described[0])]
+        node = Node(name, shapes[0], lambda *x: run(*x)[0], args, None, *described[0])
+        node.is_elementwise = primitive in operations.ELEMENTWISE
+        return [node]
     results = Node(name, (), run, args)
     return [
         Node(name, shape, itemgetter(k), [results], None, *described[k])

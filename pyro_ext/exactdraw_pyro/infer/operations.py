@@ -106,7 +106,10 @@ def nodes(call: Call, result: Any, source_dtype: Any, inputs: frozenset[Any]) ->
         links = _links(call, number, tuple(output.shape))
         if links is None:
             links = [Axes(arg, (None,) * len(arg.shape)) for arg in nodes_in(call.arguments)]
-        return Node(name, tuple(output.shape), run, args, None, *meaning, links, inputs)
+        is_elementwise = run is call and _is_elementwise(call) and not inputs
+        return Node(
+            name, tuple(output.shape), run, args, None, *meaning, links, inputs, is_elementwise
+        )
 
     if torch.is_tensor(result):
         return [node(result, 0, call, args)]
@@ -178,8 +181,7 @@ def _links(call: Call, output: int, shape: tuple[int, ...]) -> Sequence[Link] | 
     arguments = call.arguments
     args = nodes_in(arguments)
     ndim = len(shape)
-    is_unreduced = name in _LOSSES and arguments.get("reduction") == 0
-    if torch.Tag.pointwise in call.op.tags or name in _ELEMENTWISE or is_unreduced:
+    if _is_elementwise(call):
         return graph.broadcasting(args, ndim)
     if name in _ALONG_DIM and arguments.get("dim") not in (None, []):
         return [graph.mixing(args[0], tree_leaves(arguments["dim"]), ndim)]
@@ -193,6 +195,12 @@ def _links(call: Call, output: int, shape: tuple[int, ...]) -> Sequence[Link] | 
     if _is_scatter(name, arguments):
         return _scatter(call, ndim)
     return _move(call, output, ndim) if name in _MOVES else None
+
+
+def _is_elementwise(call: Call) -> bool:
+    name = call.op.overloadpacket.__name__
+    is_unreduced = name in _LOSSES and call.arguments.get("reduction") == 0
+    return torch.Tag.pointwise in call.op.tags or name in _ELEMENTWISE or is_unreduced
 
 
 def _is_scatter(name: str, arguments: Arguments) -> bool:

@@ -221,9 +221,23 @@ class _Watcher(TorchFunctionMode):
 
     def __torch_function__(self, fn: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(fn, "__name__", "")
+        if name == "__getitem__":
+            return self._index(*args)
         read = args if name in _READERS else ()
         if name in _BUILDERS:
             read = [x for x in (*args, *(kwargs or {}).values()) if isinstance(x, list | tuple)]
         if any(map(self._recorder.varies, tree_leaves(read))):
             raise UntraceableError
         return fn(*args, **(kwargs or {}))
+
+    def _index(self, table: Tensor, index: Any) -> Tensor:
+        """`table[index]`. Torch would read an index without axes as a Python number."""
+        parts = index if isinstance(index, tuple) else (index,)
+        if any(isinstance(x, list) and any(map(self._recorder.varies, tree_leaves(x))) for x in parts):
+            raise UntraceableError
+        is_number = [self._recorder.varies(x) and x.ndim == 0 and x.dtype != torch.bool for x in parts]
+        if not any(is_number):
+            return table[index]
+        pairs = list(zip(parts, is_number, strict=True))
+        shape = table[tuple(0 if flag else x for x, flag in pairs)].shape
+        return table[tuple(x[None] if flag else x for x, flag in pairs)].reshape(shape)

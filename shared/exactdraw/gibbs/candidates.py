@@ -69,6 +69,11 @@ class Candidates:
         self.counts = (listed + elements.spread(windows)).astype(int)
         """How many candidates each element has."""
 
+    @property
+    def ends(self) -> np.ndarray:
+        """The least and the greatest value of each element, in two columns."""
+        return np.column_stack([self._low, self._high])
+
     def init(self, values: Values) -> Moments | None:
         return Moments.around(self._elements.take(values)) if self.has_windows else None
 

@@ -2,31 +2,44 @@
 
 import math
 from functools import reduce
+from itertools import accumulate
 
 from exactdraw.backend import Array, Backend, Key
 
 # Each try is accepted at least 19 times in 20.
 _GAMMA_TRIES = 32
+# Sums up to these lengths are written out, so that the compiler can fuse them with their neighbours.
 _FEW_TERMS = 4
+_FEW_WEIGHTS = 8
 # In standard deviations. A little further out, the normal CDF underflows in float32.
 _FAR_TAIL = 11.0
 
 
 def choose(be: Backend, log_weights: Array, uniform: Array, axis: int = 0) -> Array:
     """An index along `axis` for each `uniform`, which broadcasts with the other axes."""
+    return invert(be, cumulative(be, be.xp.moveaxis(log_weights, axis, 0)), uniform)
+
+
+def cumulative(be: Backend, log_weights: Array) -> Array:
+    """The chance of each index up to the last but one, or of a lower one, along the first axis."""
     xp = be.xp
-    log_weights = xp.moveaxis(xp.where(log_weights < math.inf, log_weights, -math.inf), axis, 0)
-    if log_weights.shape[0] == 2:
-        return xp.astype(uniform < be.sigmoid(log_weights[1] - log_weights[0]), xp.int32)
+    log_weights = xp.where(log_weights < math.inf, log_weights, -math.inf)
+    if len(log_weights) == 2:
+        return be.sigmoid(log_weights[:1] - log_weights[1:])
     weights = xp.exp(log_weights - xp.max(log_weights, axis=0))
-    edges = xp.cumulative_sum(weights, axis=0)
-    # Rounding in a parallel sum can leave a sliver for an index of weight 0.
-    passed = (edges >= uniform * edges[-1]) & (weights > 0)
-    index = xp.reshape(
-        be.asarray(xp.arange(len(weights)), weights, xp.int32), (-1,) + (1,) * (weights.ndim - 1)
-    )
-    first = xp.min(xp.where(passed, index, len(weights)), axis=0)
-    return xp.minimum(first, xp.max(xp.where(weights > 0, index, 0), axis=0))
+    if len(weights) <= _FEW_WEIGHTS:
+        edges = xp.stack(list(accumulate(xp.unstack(weights))))
+    else:
+        # A parallel sum may round so as to leave a sliver for an index of weight 0.
+        edges = xp.where(weights > 0, xp.cumulative_sum(weights, axis=0), 0.0)
+        (edges,) = be.prefix(lambda a, b: (xp.maximum(a[0], b[0]),), (edges[0],), (edges[1:],))
+    return edges[:-1] / edges[-1]
+
+
+def invert(be: Backend, edges: Array, uniform: Array) -> Array:
+    """The index at which each `uniform` falls among `cumulative` chances."""
+    passed = be.xp.astype(edges < uniform, be.xp.int32)
+    return passed[0] if len(passed) == 1 else be.xp.sum(passed, axis=0, dtype=be.xp.int32)
 
 
 def log_gamma(be: Backend, key: Key, shape: Array) -> Array:
@@ -59,7 +72,6 @@ def log_gamma(be: Backend, key: Key, shape: Array) -> Array:
 def log_sum(be: Backend, x: Array, axis: int) -> Array:
     """log(sum(exp(x))), whose gradient is 0 and not NaN where all of `x` is -inf."""
     xp = be.xp
-    # A few terms are written out, so that the compiler can fuse them with their neighbours.
     parts = xp.unstack(x, axis=axis) if x.shape[axis] <= _FEW_TERMS else ()
     top = be.stop_gradient(reduce(xp.maximum, parts) if parts else xp.max(x, axis=axis))
     shift = xp.where(top > -math.inf, top, 0.0)

@@ -14,6 +14,7 @@ from exactdraw.tracing import graph
 _LONGEST_RUN = 256
 # A term is measured from a baseline once rounding its total could cost this many nats.
 _MOST_ROUNDING = 1e-3
+_BASELINE = "<baseline of"
 
 
 class SegmentSum:
@@ -62,11 +63,23 @@ def prepare(
     parts = graph.fixed_parts([term.node for term in terms], changing)
     shared = zip(parts, graph.evaluate(parts, values), strict=True)
     values = values | {part.key: array for part, array in shared}
-    long = [term for term in terms if term.node.size * model.eps > _MOST_ROUNDING]
+    return with_baselines(model, values, terms)
+
+
+def with_baselines(model: Model, values: Values, terms: Sequence[Term]) -> Values:
+    """`values` with the present rows of each long term, from which later ones are measured."""
+    values = dict(values)
+    long = [
+        t for t in terms if t.node.size * model.eps > _MOST_ROUNDING and _baseline(t) not in values
+    ]
     xp = model.be.xp
     for term, array in zip(long, arrays(model, values, long), strict=True):
         values[_baseline(term)] = xp.where(xp.isfinite(array), array, 0.0)
     return values
+
+
+def without_baselines(values: Values) -> Values:
+    return {key: x for key, x in values.items() if not key.startswith(_BASELINE)}
 
 
 def arrays(model: Model, values: Values, terms: Sequence[Term]) -> list[Array]:
@@ -95,4 +108,4 @@ def valid(model: Model, log_density: Array) -> Array:
 
 
 def _baseline(term: Term) -> str:
-    return f"<baseline of {term.node.key}>"
+    return f"{_BASELINE} {term.node.key}>"

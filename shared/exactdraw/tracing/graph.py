@@ -68,6 +68,8 @@ class Node:
     """How the elements depend on those of earlier nodes. None means that all may meet all."""
     inputs: frozenset[Any] = frozenset()
     """The keys of the inputs that it depends on."""
+    is_elementwise: bool = False
+    """Whether `run` works on arguments of any one shape, each element on its own."""
     serial: int = field(default_factory=lambda: next(_serial))
 
     def __post_init__(self) -> None:
@@ -108,7 +110,9 @@ def elementwise(
     """The node of a function that broadcasts. Its first `controls` arguments steer it."""
     shape = np.broadcast_shapes(*(arg.shape for arg in args))
     links = broadcasting(args, len(shape))
-    return Node(name, shape, run, args, None, op, args[controls:], args[:controls], links)
+    node = Node(name, shape, run, args, None, op, args[controls:], args[:controls], links)
+    node.is_elementwise = True
+    return node
 
 
 def known(be: Backend, node: Node) -> np.ndarray | None:

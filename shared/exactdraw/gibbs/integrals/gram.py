@@ -90,7 +90,7 @@ class Gram:
         point = self._point(values)
         energy, pull_back = model.be.vjp(lambda x: self._energy(values, x), point)
         (slope,) = pull_back(model.like + 1)
-        omitted = summing.total(model, values, self.terms)
+        omitted = summing.total(model, summing.without_baselines(values), self.terms)
         found = (self._log_scale(values), energy, slope[:size], slope[size:], omitted)
         return values | {self._entry: _Statistics(matrices, point[size:], *found)}  # type: ignore[dict-item]
 

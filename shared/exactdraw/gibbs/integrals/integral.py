@@ -118,6 +118,7 @@ class Collapse:
         self.integrals = tuple(integrals)
         self.names = tuple(name for integral in integrals for name in integral.names)
         self.reduced = integrals[-1].reduced if integrals else model
+        self._marginals = [term for term in self.reduced.terms if term not in model.terms]
         self.work = sum(integral.work for integral in integrals)
 
     def then(self, integral: Integral) -> "Collapse":
@@ -133,7 +134,7 @@ class Collapse:
         keys = self.model.be.split(key, len(self.integrals) + 1)
         for k, integral in enumerate(self.integrals):
             values = integral.prepare(keys[k], values, tuning[k])
-        return values
+        return summing.with_baselines(self.model, values, self._marginals)
 
     def redraw(self, key: Key, values: Values) -> tuple[Values, Array]:
         """The values with all the sites redrawn, and a discrepancy that should be 0.
@@ -142,13 +143,13 @@ class Collapse:
         """
         model = self.model
         absorbed = [term for each in self.integrals for term in each.elements.terms]
-        marginals = [term for term in self.reduced.terms if term not in model.terms]
-        expected = summing.total(model, values, marginals)
+        expected = summing.total(model, summing.without_baselines(values), self._marginals)
         keys = model.be.split(key, len(self.integrals) + 1)
         for k, integral in enumerate(reversed(self.integrals)):
             values, log_prob = integral.redraw(keys[k], values)
             expected = expected + log_prob
-        joint = summing.total(model, values, [term for term in absorbed if term in model.terms])
+        absorbed = [term for term in absorbed if term in model.terms]
+        joint = summing.total(model, summing.without_baselines(values), absorbed)
         error = model.be.xp.abs(joint - expected)
         return values, error - 16 * model.eps * model.be.xp.abs(joint)
 

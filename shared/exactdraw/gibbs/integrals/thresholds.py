@@ -70,10 +70,7 @@ class Thresholds(Integral):
         drawn = xp.where(log_total > -math.inf, drawn, self.elements.take(values))
         prior = -(((drawn - loc) / scale) ** 2) / 2 - xp.log(scale * math.sqrt(math.tau))
         log_prob = xp.sum(prior + be.gather(likelihood, chosen, axis=0)[0] - log_total)
-        own = [term for term in self.elements.terms if term.site == self._name]
-        values = self.elements.put(values, drawn)
-        # The prior's terms may be measured from a baseline, which the integral does not know of.
-        return Redraw(values, log_prob + summing.total(model, values, own) - xp.sum(prior))
+        return Redraw(self.elements.put(values, drawn), log_prob)
 
     def _prior(self, values: Values) -> tuple[Array, Array]:
         parameters = self.model.factors[self._name].parameters
