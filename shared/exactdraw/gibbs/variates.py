@@ -73,6 +73,10 @@ def log_sum(be: Backend, x: Array, axis: int) -> Array:
     """log(sum(exp(x))), whose gradient is 0 and not NaN where all of `x` is -inf."""
     xp = be.xp
     parts = xp.unstack(x, axis=axis) if x.shape[axis] <= _FEW_TERMS else ()
+    if len(parts) == 2:
+        is_first = parts[0] > parts[1]
+        top, other = xp.where(is_first, *parts), xp.where(is_first, *parts[::-1])
+        return top + xp.log(1 + xp.exp(other - xp.where(top > -math.inf, top, 0.0)))
     top = be.stop_gradient(reduce(xp.maximum, parts) if parts else xp.max(x, axis=axis))
     shift = xp.where(top > -math.inf, top, 0.0)
     if parts:

@@ -90,7 +90,8 @@ class DiscreteSum(Integral):
         path = be.gather(flat, (previous * self.states + states)[:, None], axis=1)
         log_total = self._for_every_lane(variates.log_sum(be, forward[-1], axis=0))
         # A lane with no possible state, as in a bad start, stays as it is.
-        is_possible = (log_total > -math.inf)[model.index(self._cell % self.layout.lanes)]
+        kinds = self._tables.kinds.of_lane[self._cell % self.layout.lanes]
+        is_possible = (xp.max(forward[-1], axis=0) > -math.inf)[model.index(kinds)]
         new = xp.where(is_possible, new, self.elements.take(values))
         return Redraw(self.elements.put(values, new), xp.sum(path) - xp.sum(log_total))
 
