@@ -1,7 +1,17 @@
 import math
 
+import jax
 import numpy as np
 import pytest
+
+
+@pytest.fixture
+def unoptimised():
+    """For a large JAX program that runs only briefly, and so is mostly compilation."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from exactdraw.rejection import chain, components, fitting
+from exactdraw.rejection import chain, components, fitting, training
 from exactdraw_pyro.backend import TORCH
 
 
@@ -67,8 +67,12 @@ def test_alone_it_gives_independent_draws(pyro_host, assert_means):
     assert_means([(rate[1:] - 5) * (rate[:-1] - 5)], 0)
 
 
-def test_as_a_block_it_follows_a_moving_conditional(host, assert_means):
+@pytest.mark.usefixtures("unoptimised")
+def test_as_a_block_it_follows_a_moving_conditional(host, assert_means, monkeypatch):
     """The sibling shifts one site of the block and rescales the other."""
+    if host.name == "pyro":
+        # The test above trains in Pyro, and the kernel must be right for any proposal.
+        monkeypatch.setattr(training, "train", lambda be, key, target, start, *_: (start, None))
 
     def model():
         shift = host.sample("shift", host.dist.Normal(0.0, 1.0))

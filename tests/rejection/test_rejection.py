@@ -178,6 +178,7 @@ def test_bad_input(host, make, options, message):
         draw(host, *make(host), **options)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_sharded_runs_under_jit_fail_one_at_a_time(numpyro_host):
     host = numpyro_host
     mesh = jax.sharding.Mesh(jax.devices(), ("runs",))
