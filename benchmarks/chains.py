@@ -4,70 +4,116 @@ import shutil
 import subprocess
 import tempfile
 import time
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import arviz
 import jax
 import numpy as np
 import pandas as pd
 
-from benchmarks.timing import once
-
 WARMUP = 500
+CHAINS = 2
+# NumPyro's loop is compiled once for this many draws, and called until the time is spent.
+CHUNK = 50
+LEAST_DRAWS = 500
+MOST_DRAWS = 30_000
+PYRO_DRAWS = 500
 
 
-class Rate(NamedTuple):
-    per_second: float
-    compilation: float = 0.0
+def quantities(draws):
+    """The label and the (chain, draw) array of each element of each site."""
+    for site, x in draws.items():
+        x = np.asarray(x, float).reshape(*x.shape[:2], -1)
+        for k in range(x.shape[2]):
+            yield (f"{site}[{k}]" if x.shape[2] > 1 else site), x[..., k]
+
+
+@dataclass
+class Run:
+    draws: dict
+    seconds: float
+    """Of sampling after warm-up, in all chains."""
+    set_up: float = 0.0
+    """The first chain's compilation and warm-up."""
+
+    @cached_property
+    def rate(self):
+        """Effective draws per second. A spread counts only if the quantity takes many values."""
+        sizes = [
+            float(arviz.ess(x, method=method)) if x.std() else 0.0
+            for _, x in quantities(self.draws)
+            for method in (("bulk", "folded") if len(np.unique(x)) > 20 else ("bulk",))
+        ]
+        return min(sizes) / self.seconds
 
     def __str__(self):
-        return f"{self.per_second:,.{0 if self.per_second >= 20 else 1}f} ESS/s"
+        return f"{self.rate:,.{0 if self.rate >= 20 else 1}f} ESS/s"
 
 
-def smallest_ess(samples):
-    ess = arviz.ess({name: np.asarray(x, float)[None] for name, x in samples.items()})
-    return min(float(ess[name].min()) for name in samples)
+def run_chains(host, kernel, data, sites, seconds=2.0, start=None):
+    """Two chains in turn on the keyword arguments `data`. NumPyro samples for about `seconds`."""
+    if host.name == "numpyro":
+        return _run_numpyro(kernel, data, sites, seconds, start)
+    return _run_pyro(host, kernel, data, sites, start)
 
 
-def chain_rate(host, kernel, *args, draws, warmup=WARMUP, start=None):
-    run = _run_numpyro if host.name == "numpyro" else _run_pyro
-    samples, seconds, compilation = run(host, kernel, args, draws, warmup, start)
-    return Rate(smallest_ess(samples) / seconds, compilation)
-
-
-def _run_numpyro(host, kernel, args, draws, warmup, start):
+def _run_numpyro(kernel, data, sites, seconds, start):
     """`MCMC.run` compiles anew at each call, so its loop is compiled here, before the timing."""
 
     def step(state, _):
-        state = kernel.sample(state, args, {})
-        return state, kernel.postprocess_fn(args, {})(getattr(state, kernel.sample_field))
+        state = kernel.sample(state, (), data)
+        values = kernel.postprocess_fn((), data)(getattr(state, kernel.sample_field))
+        return state, {site: values[site] for site in sites}
 
-    began = time.perf_counter()
-    state = kernel.init(host.key(), warmup, start, args, {})
-    run = jax.jit(lambda s: jax.lax.scan(step, s, length=draws)).lower(state).compile()
-    compilation = time.perf_counter() - began
-    for _ in range(-(-warmup // draws)):
-        state, _ = jax.block_until_ready(run(state))
-    return run(state)[1], min(once(lambda: run(state)) for _ in range(2)), compilation
+    advance = jax.jit(lambda state: jax.lax.scan(step, state, length=CHUNK))
+    chains, spent, set_up = [], 0.0, []
+    chunks = None
+    for seed in range(CHAINS):
+        began = time.perf_counter()
+        state = kernel.init(jax.random.key(seed), WARMUP, start, (), data)
+        for _ in range(WARMUP // CHUNK):
+            state, _ = jax.block_until_ready(advance(state))
+        set_up.append(time.perf_counter() - began)
+        parts = []
+        began = time.perf_counter()
+        while len(parts) < (chunks or MOST_DRAWS // CHUNK):
+            state, part = jax.block_until_ready(advance(state))
+            parts.append(part)
+            is_spent = time.perf_counter() - began > seconds / CHAINS
+            if not chunks and is_spent and len(parts) * CHUNK >= LEAST_DRAWS:
+                break
+        spent += time.perf_counter() - began
+        chunks = len(parts)
+        chains.append(jax.tree.map(lambda *x: np.concatenate(x), *parts))
+    return Run(jax.tree.map(lambda *x: np.stack(x), *chains), spent, set_up[0])
 
 
-def _run_pyro(host, kernel, args, draws, warmup, start):
-    ticks = [time.perf_counter()]
-    mcmc = host.ppl.infer.MCMC(
-        kernel,
-        draws,
-        warmup,
-        initial_params=start,
-        disable_progbar=True,
-        hook_fn=lambda *_: ticks.append(time.perf_counter()),
+def _run_pyro(host, kernel, data, sites, start):
+    chains, spent, set_up = [], 0.0, []
+    for _ in range(CHAINS):
+        ticks = [time.perf_counter()]
+        mcmc = host.ppl.infer.MCMC(
+            kernel,
+            PYRO_DRAWS,
+            WARMUP // 2,
+            initial_params=start,
+            disable_progbar=True,
+            hook_fn=lambda *_, ticks=ticks: ticks.append(time.perf_counter()),
+        )
+        mcmc.run(**data)
+        spent += ticks[-1] - ticks[-1 - PYRO_DRAWS]
+        set_up.append(ticks[-1 - PYRO_DRAWS] - ticks[0])
+        posterior = host.ed.to_arviz(mcmc).posterior
+        chains.append({site: posterior[site].values[0] for site in sites if site in posterior})
+    return Run(
+        {site: np.stack([chain[site] for chain in chains]) for site in chains[0]}, spent, set_up[0]
     )
-    mcmc.run(*args)
-    return mcmc.get_samples(), ticks[-1] - ticks[warmup], ticks[1] - ticks[0]
 
 
-def jags_rate(model, data, inits, sites, draws):
-    """The rate of JAGS, or None if its command is not installed."""
+def run_jags_script(model, data, inits, sites, draws):
+    """One chain of JAGS, or None if its command is not installed."""
     if shutil.which("jags") is None:
         return None
     script = [
@@ -97,7 +143,7 @@ def jags_rate(model, data, inits, sites, draws):
         subprocess.run(["jags", "script"], cwd=folder, check=True, capture_output=True)
         seconds = (folder / "finished").stat().st_mtime - (folder / "started").stat().st_mtime
         values = pd.read_csv(folder / "CODAchain1.txt", sep=r"\s+", header=None)[1].to_numpy()
-    return Rate(smallest_ess({"all": values.reshape(-1, draws).T}) / seconds)
+    return Run({"all": values.reshape(-1, draws).T[None]}, seconds)
 
 
 def _dump(arrays):

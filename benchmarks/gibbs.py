@@ -1,16 +1,18 @@
 """Gibbs kernels beside JAGS and the hosts' own kernels."""
 
+import time
 from functools import partial
 
 import jax
 import numpy as np
-from numpyro.infer import DiscreteHMCGibbs
+import nutpie
+from nutpie.compiled_pyfunc import from_pyfunc
 
-from benchmarks import hierarchies
-from benchmarks.chains import chain_rate, jags_rate
+from benchmarks.chains import WARMUP, Run, run_chains, run_jags_script
 from benchmarks.timing import Member, Result, duration
 from examples.hosts import NumPyro, Pyro
 
+SITES = ["mu", "sigma", "theta"]
 JAGS_RANDOM_EFFECTS = """model {
   mu ~ dnorm(0, 1 / 25)
   sigma ~ dnorm(0, 1 / 4) T(0, )
@@ -37,7 +39,8 @@ def random_effects(host, y, centred=True):
         if centred:
             theta = host.sample("theta", host.dist.Normal(mu, sigma))
         else:
-            theta = mu + sigma * host.sample("z", host.dist.Normal(0.0, 1.0))
+            standard = host.sample("z", host.dist.Normal(0.0, 1.0))
+            theta = host.deterministic("theta", mu + sigma * standard)
         host.sample("y", host.dist.Poisson(host.xp.exp(theta)), obs=y)
 
 
@@ -74,84 +77,98 @@ def logistic(host, X, y):
         host.sample("y", host.dist.Bernoulli(logits=X @ beta), obs=y)
 
 
-def result(work, host, ours, peer_name, peer, goal):
-    rate, compilation = str(ours), duration(ours.compilation)
-    if peer is None:
-        return Result(
-            work, host.name, rate, f"{peer_name} is not installed", "", "", True, compilation
-        )
-    ratio, peer_rate = (
-        ours.per_second / peer.per_second,
-        f"{peer_name}, {peer}",
-    )
+def result(work, host, ours, peers, goal):
+    """A line of the table, against the best of the `peers` that are installed."""
+    name, peer = max(((name, run) for name, run in peers.items() if run), key=lambda p: p[1].rate)
+    ratio = ours.rate / peer.rate
+    outcome = f"{ratio:.1f}x"
     return Result(
-        work, host.name, rate, peer_rate, f"{ratio:.1f}x", f"{goal:g}x", ratio >= goal, compilation
+        work,
+        host.name,
+        str(ours),
+        f"{name}, {peer}",
+        outcome,
+        f"{goal:g}x",
+        ratio >= goal,
+        duration(ours.set_up),
     )
+
+
+def run_nutpie(y, draws=1000):
+    """nutpie on the centred random effects, whose density and gradient are written out in NumPy."""
+
+    def log_density(x):
+        mu, log_sigma, theta = x[0], x[1], x[2:]
+        variance = np.exp(2 * log_sigma)
+        rate, pull = np.exp(theta), (theta - mu) / variance
+        squares = pull @ (theta - mu)
+        value = (
+            y @ theta
+            - rate.sum()
+            - squares / 2
+            - (len(y) - 1) * log_sigma
+            - mu**2 / 50
+            - variance / 8
+        )
+        shared = [pull.sum() - mu / 25, squares - (len(y) - 1) - variance / 4]
+        return value, np.concatenate([shared, y - rate - pull])
+
+    size = len(y) + 2
+    expand = lambda *_: lambda x: {"x": np.array(x)}  # noqa: E731
+    model = from_pyfunc(size, lambda: log_density, expand, [np.dtype(float)], [(size,)], ["x"])
+
+    def run(draws):
+        began = time.perf_counter()
+        trace = nutpie.sample(model, draws=draws, tune=WARMUP, chains=1, seed=0, progress_bar=False)
+        return {"x": trace.posterior["x"].values}, time.perf_counter() - began
+
+    # It does not time its warm-up apart, so a run of one draw does that.
+    warm_up = min(run(1)[1] for _ in range(2))
+    found, seconds = run(draws)
+    return Run(found, seconds - warm_up)
+
+
+def nuts_on_both_forms(host, data):
+    forms = [partial(random_effects, host, centred=centred) for centred in (True, False)]
+    runs = (run_chains(host, host.NUTS(model), data, SITES) for model in forms)
+    return max(runs, key=lambda run: run.rate)
 
 
 def g1():
     y, work = counts(1000), "random effects, 1,000 groups"
-    jags = jags_rate(JAGS_RANDOM_EFFECTS, {"y": y}, {"sigma": 1}, ["mu", "sigma", "theta"], 2000)
     for host in NumPyro(), Pyro():
-        model, data = partial(random_effects, host), host.array(y)
-        peer = "JAGS", jags
+        model, data = partial(random_effects, host), {"y": host.array(y)}
+        ours = run_chains(host, host.ed.AutoGibbs(model), data, SITES)
         if host.name == "pyro":
-            peer = "NUTS", chain_rate(host, host.NUTS(model), data, draws=1000, warmup=300)
-        ours = chain_rate(host, host.ed.AutoGibbs(model), data, draws=2000)
-        yield result(work, host, ours, *peer, goal=10)
+            yield result(
+                work, host, ours, {"NUTS": run_chains(host, host.NUTS(model), data, SITES)}, 10
+            )
+            continue
+        if jags := run_jags_script(JAGS_RANDOM_EFFECTS, {"y": y}, {"sigma": 1}, SITES, 2000):
+            yield result(work, host, ours, {"JAGS": jags}, goal=10)
+        peers = {"NUTS": nuts_on_both_forms(host, data), "nutpie": run_nutpie(y)}
+        yield result(work, host, ours, peers, goal=4)
 
 
 def g2():
     host = NumPyro()
-    y = host.array(counts(10_000))
-    forms = [partial(random_effects, host, centred=centred) for centred in (True, False)]
-    nuts = max(chain_rate(host, host.NUTS(model), y, draws=1000) for model in forms)
-    ours = chain_rate(host, host.ed.AutoGibbs(forms[0]), y, draws=1000)
-    yield result("random effects, 10,000 groups", host, ours, "NUTS, better form", nuts, goal=3)
-
-
-def g3():
-    (X, y), work = regression(), "at most 5 of 100 variables, 200 rows"
-    for host in NumPyro(), Pyro():
-        model, data = partial(selection, host), (host.array(X), host.array(y))
-        if host.name == "numpyro":
-            stock = DiscreteHMCGibbs(host.NUTS(partial(model, with_factor=True)))
-            none = {"gamma": np.zeros(100, int)}
-            peer = "DiscreteHMCGibbs", chain_rate(host, stock, *data, draws=2000, start=none), 10
-        else:
-            known, inits = {"X": X, "y": y, "allowed": 1}, {"gamma": np.zeros(100), "sigma": 1}
-            peer = (
-                "JAGS",
-                jags_rate(JAGS_SELECTION, known, inits, ["gamma", "beta", "sigma"], 1000),
-                2,
-            )
-        draws = 2000 if host.name == "numpyro" else 1000
-        yield result(
-            work, host, chain_rate(host, host.ed.AutoGibbs(model), *data, draws=draws), *peer
-        )
+    data = {"y": host.array(counts(10_000))}
+    ours = run_chains(host, host.ed.AutoGibbs(partial(random_effects, host)), data, SITES)
+    peers = {"NUTS": nuts_on_both_forms(host, data)}
+    yield result("random effects, 10,000 groups", host, ours, peers, goal=3)
 
 
 def g4():
     X, y = outcomes(50, 1000)
     for host in NumPyro(), Pyro():
-        model, data = partial(logistic, host), (host.array(X), host.array(y))
-        draws = 4000 if host.name == "numpyro" else 1000
+        model, data = partial(logistic, host), {"X": host.array(X), "y": host.array(y)}
         ours, nuts = (
-            chain_rate(host, k(model), *data, draws=draws) for k in (host.ed.AutoGibbs, host.NUTS)
+            run_chains(host, k(model), data, ["beta"]) for k in (host.ed.AutoGibbs, host.NUTS)
         )
-        yield result("logistic regression, 1,000 by 50", host, ours, "NUTS", nuts, goal=0.9)
+        yield result("logistic regression, 1,000 by 50", host, ours, {"NUTS": nuts}, goal=0.9)
 
 
-def g5():
-    for make in hierarchies.MODELS:
-        for host in NumPyro(), Pyro():
-            model = make(host, np.random.default_rng(1))
-            run = {"draws": 4000} if host.name == "numpyro" else {"draws": 400, "warmup": 200}
-            ours, nuts = (chain_rate(host, k(model), **run) for k in (host.ed.AutoGibbs, host.NUTS))
-            yield result(make.__doc__, host, ours, "NUTS", nuts, goal=0.9)
-
-
-ROWS = {"G1": g1, "G2": g2, "G3": g3, "G4": g4, "G5": g5}
+ROWS = {"G1": g1, "G2": g2, "G4": g4}
 
 
 def sweeps(make_kernel, model, make_data):

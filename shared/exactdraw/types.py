@@ -7,6 +7,9 @@ Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = Any
 """A host's dtype. The core only compares it and hands it back."""
 
+EitherArray: TypeAlias = Any
+"""Tuning: a NumPy array or a number while the pilot run fits it, and then an array of the host."""
+
 
 class Array(Protocol):
     """A JAX array or a torch tensor, as the core sees it. Each adapter uses its host's type."""

@@ -74,7 +74,7 @@ def _operation(eqn: JaxprEqn, args: list[Node]) -> tuple[Op, Sequence[Node], Seq
     name = eqn.primitive.name
     dtype = eqn.outvars[0].aval.dtype
     is_float = jnp.issubdtype(dtype, jnp.floating)
-    if name in _LOGICAL and dtype == bool:
+    if name in _LOGICAL and dtype == np.bool:
         return _LOGICAL[name], args, ()
     if name in ("gt", "ge"):
         return Op.LESS, args[::-1], ()
@@ -82,13 +82,13 @@ def _operation(eqn: JaxprEqn, args: list[Node]) -> tuple[Op, Sequence[Node], Seq
         return Op.DIVIDE, args, ()
     if name == "integer_pow" or name in _EXPONENTS:
         return Op.POWER, [args[0], graph.constant(_EXPONENTS.get(name) or eqn.params["y"])], ()
-    if name == "select_n" and eqn.invars[0].aval.dtype == bool and len(args) == 3:
+    if name == "select_n" and eqn.invars[0].aval.dtype == np.bool and len(args) == 3:
         return Op.SELECT, [args[2], args[1]], args[:1]
     if name == "triangular_solve":
         return Op.SOLVE, args[1:], args[:1]
     if name == "convert_element_type":
         source = eqn.invars[0].aval.dtype
-        keeps_integers = dtype != bool and not jnp.issubdtype(source, jnp.inexact)
+        keeps_integers = dtype != np.bool and not jnp.issubdtype(source, jnp.inexact)
         keeps = (is_float and not jnp.issubdtype(source, jnp.complexfloating)) or keeps_integers
         return Op.COPY if keeps or source == dtype else Op.OTHER, args, ()
     return _OPS.get(name, Op.OTHER), args, ()

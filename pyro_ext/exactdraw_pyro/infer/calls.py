@@ -85,7 +85,8 @@ def normal_form(op: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     parameters = _parameters(op)
     if schema_of(op).is_mutable:
         name = "normal_functional" if name == "normal_" else name[:-1]
-        op = _overload(name, parameters)
+        is_in_place = op.overloadpacket.__name__.endswith("_")
+        op = _overload(name, parameters) if is_in_place else None
         if op is None:
             raise UntraceableError
     if torch.Tag.pointwise in op.tags and isinstance(given.get("other"), int | float):

@@ -58,9 +58,8 @@ class Compiled:
         inputs = tree_map(lambda x: recorder.input(object(), x), args)
         parameters = [recorder.node(x) for x in leaves(inputs)]
         token = _recorder.set(recorder)
-        # Recording runs both sides of every branch, which must not use up the user's random numbers.
         try:
-            with torch.random.fork_rng(), torch.no_grad(), recorder:
+            with torch.no_grad(), recorder:
                 outputs = tree_map(torch.as_tensor, self._fn(*inputs))
         finally:
             _recorder.reset(token)
@@ -100,7 +99,7 @@ class KernelBackend(TorchBackend):
         body = _function([*parameters, *shared], ends)
 
         def loop(*arrays: Tensor) -> Sequence[Tensor]:
-            state = arrays[: len(parameters)]
+            state: Sequence[Tensor] = arrays[: len(parameters)]
             fixed = arrays[len(parameters) :]
             while goes_on(*state, *fixed)[0]:
                 state = body(*state, *fixed)

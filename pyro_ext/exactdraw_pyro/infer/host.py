@@ -43,7 +43,9 @@ class _Substitute(poutine.messenger.Messenger):
     def _pyro_sample(self, msg: Site) -> None:
         if msg["is_observed"] or site_is_subsample(msg):
             return
-        value = self._values[msg["name"]] if msg["name"] in self._values else self._choose(msg)
+        value: Tensor = (
+            self._values[msg["name"]] if msg["name"] in self._values else self._choose(msg)
+        )
         support = innermost(msg["fn"].support)
         # Another site may have moved the support, and the model may use the value as an index.
         has_ends = hasattr(support, "upper_bound") and not support.event_dim
@@ -100,7 +102,7 @@ class PyroHost:
 
         statements = self._run({}, choose).statements.items()
         return {
-            n: s.value.detach()
+            n: torch.detach(s.value)
             for n, s in statements
             if not (s.observed or s.law.support.is_discrete)
         }
@@ -217,7 +219,7 @@ def _statement(site: Site) -> Statement:
         if isinstance(inner, dist.MaskedDistribution):
             weights.append(_per_element(private.mask_of(inner), inner, value))
         inner = inner.base_dist
-    weight = math.prod(weights)
+    weight: Tensor = math.prod(weights)
     if site["is_observed"] and weight.ndim and value.numel() and not inner.event_shape:
         value = _without_masked_values(value, weight)
     unscaled = KERNEL_BACKEND.as_float(scale_and_mask(law.log_prob(value), mask=site["mask"]))

@@ -78,7 +78,8 @@ class Kernel(MCMCKernel):
                 "Deterministic sites come from `to_arviz` or `Predictive`."
             )
         with torch.no_grad():
-            given = self.strategic_values(model.host, sampler.names) | given  # type: ignore[arg-type]
+            host: Any = model.host
+            given = self.strategic_values(host, sampler.names) | given
             chain = sampler.start(None, start.check_given(model, given), warmup_steps)
         self._run = _Run(sampler, chain, warmup_steps)
         self._initial = chain.values

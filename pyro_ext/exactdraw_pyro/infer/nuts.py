@@ -71,7 +71,9 @@ class Nuts(Update):
 
     def _parts(self, values: Values) -> dict[str, Tensor]:
         self._context, position = self._enter(values)
-        return {name: position[span].clone() for name, span in self._target.plain.slices.items()}
+        return {
+            name: torch.clone(position[span]) for name, span in self._target.plain.slices.items()
+        }
 
     def _join(self, parts: dict[str, Tensor]) -> Tensor:
         return torch.cat([parts[name].detach() for name in self._target.names])

@@ -233,9 +233,13 @@ class _Watcher(TorchFunctionMode):
     def _index(self, table: Tensor, index: Any) -> Tensor:
         """`table[index]`. Torch would read an index without axes as a Python number."""
         parts = index if isinstance(index, tuple) else (index,)
-        if any(isinstance(x, list) and any(map(self._recorder.varies, tree_leaves(x))) for x in parts):
+        if any(
+            isinstance(x, list) and any(map(self._recorder.varies, tree_leaves(x))) for x in parts
+        ):
             raise UntraceableError
-        is_number = [self._recorder.varies(x) and x.ndim == 0 and x.dtype != torch.bool for x in parts]
+        is_number = [
+            self._recorder.varies(x) and x.ndim == 0 and x.dtype != torch.bool for x in parts
+        ]
         if not any(is_number):
             return table[index]
         pairs = list(zip(parts, is_number, strict=True))

@@ -6,7 +6,7 @@ factorisation is the Kalman filter in information form (Rue and Held 2005, chapt
 
 from collections.abc import Callable
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,11 @@ from exactdraw.model.structure import Layout
 
 # Algebra on matrices up to this wide is written out, which beats a call into LAPACK for each.
 _NARROW = 4
+
+_Stretch = tuple[Array, Array, Array]
+"""The precision of its first end, that between its ends, and that of its last end."""
+_AffineMap = tuple[Array, Array]
+"""A matrix and a shift."""
 
 
 class Precision(NamedTuple):
@@ -47,7 +52,7 @@ class Cells:
         self.size = int(cells.max()) + 1
         step, _, slot = np.indices(cells.shape)
         # Elements of one colour have no neighbour in common, so one product gives all their columns.
-        colour = step % 3 * layout.width + slot
+        colour: Any = step % 3 * layout.width + slot
         self.passes = int(colour.max()) + 1
         self._directions = np.arange(self.passes)[:, None] == colour.reshape(-1)[layout.places]
 
@@ -195,7 +200,7 @@ def _schur_complements(be: Backend, precision: Precision) -> Array:
         return diagonal
 
     # A stretch of the chain is a quadratic form in its two ends. Joining two removes their meeting.
-    def join(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
+    def join(a: _Stretch, b: _Stretch) -> _Stretch:
         middle = a[2] + b[0]
         if middle.shape[-1] == 1:
             return a[0] - a[1] ** 2 / middle, -a[1] * b[1] / middle, b[2] - b[1] ** 2 / middle
@@ -215,7 +220,7 @@ def _schur_complements(be: Backend, precision: Precision) -> Array:
 def _recurrence(be: Backend, gains: Array, shifts: Array) -> Array:
     """x[0] = shifts[0], and x[t] = gains[t - 1] x[t - 1] + shifts[t]."""
 
-    def compose(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
+    def compose(a: _AffineMap, b: _AffineMap) -> _AffineMap:
         return _product(be, b[0], a[0]), times(be, b[0], a[1]) + b[1]
 
     return be.prefix(compose, (be.xp.zeros_like(gains[0]), shifts[0]), (gains, shifts[1:]))[1]

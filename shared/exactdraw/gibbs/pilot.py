@@ -96,6 +96,7 @@ class _Run:
         self._progress = progress
         rng = np.random.default_rng(model.host.seed(key))
         self._tuners = {b: Tuner(b, pilot.evaluators[b], rng) for b in pilot.blocks}
+        self._values: Values = {}
         self._sweeps = 0
         self._draws: list[Values] = []
         self._discrepancies: list[Array] = []

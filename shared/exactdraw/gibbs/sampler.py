@@ -29,12 +29,14 @@ _PATIENCE = 10
 
 
 class Sampler:
-    """Args:
-    model: the model.
-    plan: the kernel's rules.
-    names: the sites to update. Other kernels see to the rest.
-    nuts: makes the host's NUTS an update.
-    probe: the model's probe, if Python can read its data.
+    """Plans, starts and advances the chains of one kernel.
+
+    Args:
+        model: the model.
+        plan: the kernel's rules.
+        names: the sites to update. Other kernels see to the rest.
+        nuts: makes the host's NUTS an update.
+        probe: the model's probe, if Python can read its data.
     """
 
     def __init__(
@@ -64,7 +66,7 @@ class Sampler:
         """A chain that is ready for the host's warm-up, from a concrete key and starting values."""
         assert self.probe is not None
         search_key, key = self.model.be.split(key)
-        starts = start.search(self.probe, search_key, given)
+        starts: Sequence[Values] = start.search(self.probe, search_key, given)
         starts = self.connected(search_key, starts)
         if not self.sweep().needs_pilot:
             return self.sweep().init(key, starts[0], num_warmup)

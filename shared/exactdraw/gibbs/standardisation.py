@@ -24,6 +24,7 @@ from exactdraw.model.model import Model, Role, Term
 from exactdraw.model.sites import Kind
 from exactdraw.model.structure import Layout
 from exactdraw.tracing.linearity import degree
+from exactdraw.types import EitherArray
 
 NARROW = 4
 WIDE = 256
@@ -41,13 +42,13 @@ _BY_LOCATION_AND_SCALE = (
 class Surrogate(NamedTuple):
     """A quadratic in the unconstrained effects that stands for their log likelihood."""
 
-    centre: Array
-    slope: Array
-    precision: Array
+    centre: EitherArray
+    slope: EitherArray
+    precision: EitherArray
     """One block for each cell of the layout."""
-    reference: Array
+    reference: EitherArray
     """The values of the leading coordinates of the block at which the slope holds."""
-    cross: Array
+    cross: EitherArray
     """How the slope changes with each of those coordinates."""
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,7 +49,7 @@ class Target:
         self.terms = whole.terms
         self.work = graph.work(term.node for term in self.terms) + collapse.work
         ends = np.cumsum([self.plain.size, *(group.size for group in effects)]).tolist()
-        self.spans = [slice(start, end) for start, end in zip(ends, ends[1:], strict=False)]
+        self.spans = [slice(start, end) for start, end in pairwise(ends)]
         """Where each group of effects lies in the vector."""
 
     @cached_property

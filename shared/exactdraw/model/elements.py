@@ -1,6 +1,6 @@
 """The active coordinates of some sites as one flat vector, and the terms that rest on them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from exactdraw.backend import Array
 from exactdraw.model.host import Values
 from exactdraw.model.model import Model, Role, Term
 from exactdraw.model.sites import Kind
-from exactdraw.tracing.dependence import Incidence, selection
+from exactdraw.tracing.dependence import Incidence
 
 # A term's incidence is spelled out in full up to this many entries, and beyond it joins everything.
 _MOST_ENTRIES = 2**22
@@ -58,7 +58,7 @@ class Elements:
         low, high = (self.spread({name: ends[name][side] for name in ends}) for side in (0, 1))
         return low, high
 
-    def join(self, arrays: Values) -> Array:
+    def join(self, arrays: Mapping[str, Array | float]) -> Array:
         """The vector of the active coordinates, from an array of coordinates for each site."""
         model = self.model
         xp = model.be.xp
@@ -130,7 +130,7 @@ class Elements:
             elif width == self.size or rows * width > _MOST_ENTRIES:
                 return None
             else:
-                blocks.append(selection(*np.indices((rows, width)).reshape(2, -1), (rows, width)))
+                blocks.append(csr_array(np.ones((rows, width), bool)))
         return csr_array(hstack(blocks, format="csr")) if len(blocks) > 1 else blocks[0]
 
 

@@ -41,7 +41,11 @@ class Factor(NamedTuple):
 def read(host: Host, statement: Statement, site: Site | None) -> dict[str, Any]:
     """The arrays that make up the `Factor` of a statement, each under a name of its own."""
     law = statement.law
-    fields = {"log_prob": statement.log_prob, "value": statement.value, "weight": statement.weight}
+    fields: dict[str, Any] = {
+        "log_prob": statement.log_prob,
+        "value": statement.value,
+        "weight": statement.weight,
+    }
     # First, because reading a parameter that torch computes lazily makes it look like a given one.
     limits = list(_constraints(host, law, statement.weight))
     total = _multinomial_total(host, statement)

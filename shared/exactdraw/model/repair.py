@@ -37,7 +37,7 @@ def repair(
         if score[0] == 0 or stalled > _LEAST_PATIENCE + _PATIENCE * len(turns):
             break
         if trial % len(turns) == 0:
-            rng.shuffle(turns)  # type: ignore[arg-type]
+            rng.shuffle(turns)
         site, colour = turns[trial % len(turns)]
         values, faults = site.step(rng, values, faults, colour)
     return values

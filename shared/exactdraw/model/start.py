@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Collection, Mapping
+from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -48,7 +50,7 @@ def summarise(host: Host, run: Run) -> Simulation:
     values = {}
     log_densities = {}
     for name, statement in run.statements.items():
-        inside = True
+        inside: Array | bool = True
         support = innermost(statement.law.support)
         if support_ends(host, support) and not support.event_dim:
             inside = xp.all(support.check(statement.value) | (statement.weight == 0))
@@ -69,9 +71,11 @@ def verified(model: Model, key: Key) -> Probe:
     # Moderate values come first, and discrete sites may need several runs to differ.
     runs = sorted(runs, key=lambda run: not math.isfinite(_total(run)))[: 2 * _POINTS_CHECKED]
     points = [run._replace(values=_settled(model, run.values, clip=False)) for run in runs]
-    agrees = all(matches_real_runs(probe, *pair) for pair in zip(points, points[1:], strict=False))
-    if agrees and matches_dependence(probe, rng, points[0].values, points[1].values):
-        return probe
+    # A graph that cannot even be replayed differs from the model too.
+    with suppress(RuntimeError):
+        agrees = all(matches_real_runs(probe, *pair) for pair in pairwise(points))
+        if agrees and matches_dependence(probe, rng, points[0].values, points[1].values):
+            return probe
     return Probe(Model(model.host, opaque=True))
 
 

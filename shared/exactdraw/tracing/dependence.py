@@ -6,7 +6,7 @@ describe mixes everything.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -16,7 +16,7 @@ from exactdraw.tracing import graph
 from exactdraw.tracing.graph import Axes, Moved, Node, Scattered
 from exactdraw.tracing.operations import Op
 
-Incidence = csr_array | None
+Incidence: TypeAlias = csr_array | None
 """A boolean matrix of elements by units. None means that every element depends on every unit."""
 
 # An incidence with more entries than this for each element, beyond a fixed allowance, counts as full.

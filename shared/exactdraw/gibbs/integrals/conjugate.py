@@ -169,6 +169,7 @@ class Conjugate(Integral):
             return weight[..., None] * model.array(value[..., None] == classes), None
         if family is Family.MULTINOMIAL:
             return weight * value, None
+        pair: tuple[Array | float, Array]
         if family in _BETA_CHILDREN:
             pair = value, (other("total_count") if family is Family.BINOMIAL else 1) - value
         elif family is Family.POISSON:

@@ -6,7 +6,7 @@ then serves any number of evaluations. Measuring from those values keeps float32
 """
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -64,7 +64,8 @@ class Gram:
         self._shape = np.broadcast_shapes(
             *(node.shape for node in (factor.value, factor.weight, *factor.parameters.values()))
         )
-        self._rows = float(np.broadcast_to(model.known(factor.weight), self._shape).sum())
+        weights = np.asarray(model.known(factor.weight), float)
+        self._rows = float(np.broadcast_to(weights, self._shape).sum())
 
     def matrices(self, values: Values) -> Matrices:
         model = self._model
@@ -92,13 +93,14 @@ class Gram:
         (slope,) = pull_back(model.like + 1)
         omitted = summing.total(model, summing.without_baselines(values), self.terms)
         found = (self._log_scale(values), energy, slope[:size], slope[size:], omitted)
-        return values | {self._entry: _Statistics(matrices, point[size:], *found)}  # type: ignore[dict-item]
+        statistics: Any = _Statistics(matrices, point[size:], *found)
+        return values | {self._entry: statistics}
 
     def add_to(
         self, values: Values, gradient: Array, precision: Precision
     ) -> tuple[Array, Precision]:
         """Add the statement's share of the effects' gradient and precision."""
-        known: _Statistics = values[self._entry]  # type: ignore[assignment]
+        known = self._statistics(values)
         weight = self._model.be.xp.exp(-2 * self._log_scale(values))
         slope = self._effect_slope(values)
         return gradient - weight * slope, precision.plus(known.matrices.effects, weight)
@@ -107,7 +109,7 @@ class Gram:
         """The change in each lane, and then in all else, if the effects move by `shift`."""
         model = self._model
         xp = model.be.xp
-        known: _Statistics = values[self._entry]  # type: ignore[assignment]
+        known = self._statistics(values)
         by_lane = xp.sum(self._effect_slope(values) * shift, axis=(0, 2))
         by_lane = by_lane + known.matrices.effects.energy(model.be, shift)
         step = self._coefficients.take(values) - known.coefficients
@@ -124,10 +126,13 @@ class Gram:
 
     def omitted(self, values: Values) -> Array:
         """The constant that `log_density` leaves out."""
-        return values[self._entry].omitted  # type: ignore[attr-defined]
+        return self._statistics(values).omitted
+
+    def _statistics(self, values: Values) -> _Statistics:
+        return cast(_Statistics, values[self._entry])
 
     def _effect_slope(self, values: Values) -> Array:
-        known: _Statistics = values[self._entry]  # type: ignore[assignment]
+        known = self._statistics(values)
         slope = known.effect_slope
         if self._coefficients.size:
             step = self._coefficients.take(values) - known.coefficients

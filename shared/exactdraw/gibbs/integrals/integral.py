@@ -1,7 +1,7 @@
 """What every integral has in common, and several of them applied one after another."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,10 +78,7 @@ class Integral:
         """The model in which one term stands for all those on the sites."""
         terms = self.elements.terms
         inputs = frozenset().union(*(term.node.inputs for term in terms)) - set(self.names)
-        links = [
-            Scattered(term.node, lambda term=term: self.lane_of_rows(term))  # type: ignore[misc]
-            for term in terms
-        ]
+        links = [Scattered(term.node, partial(self.lane_of_rows, term)) for term in terms]
         shape = (self.layout.lanes + 1,) if self.layout else (1,)
         node = Node(
             f"integrating out {', '.join(self.names)}",

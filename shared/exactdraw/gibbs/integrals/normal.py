@@ -6,7 +6,7 @@ the density at the conditional mode times the volume of the conditional, which u
 completion of the square subtracts no large numbers.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -25,6 +25,7 @@ from exactdraw.model.sites import Kind
 from exactdraw.model.structure import Layout
 from exactdraw.model.summing import SegmentSum
 from exactdraw.tracing import graph
+from exactdraw.tracing.dependence import Incidence
 from exactdraw.tracing.linearity import degree, monomial
 
 _WIDEST_CHAIN = 8
@@ -34,10 +35,12 @@ _MOST_PASSES = 24
 
 
 class NormalIntegral(Integral):
-    """Args:
-    elements: the sites to integrate out.
-    layout: cells in which their precision is block tridiagonal.
-    changing: all sites that may change between two calls of `prepare`.
+    """The integral over some jointly normal sites.
+
+    Args:
+        elements: the sites to integrate out.
+        layout: cells in which their precision is block tridiagonal.
+        changing: all sites that may change between two calls of `prepare`.
     """
 
     label = "normal"
@@ -121,7 +124,7 @@ def is_quadratic(model: Model, names: Collection[str]) -> bool:
     return max(degree(model.be, [t.node for t in model.terms_on(names)], names), default=0) == 2
 
 
-def narrowest(elements: Elements, incidences: Any, widest: int) -> Layout | None:
+def narrowest(elements: Elements, incidences: Iterable[Incidence], widest: int) -> Layout | None:
     """The layout whose precision takes the fewest products to find."""
     neighbours = structure.neighbours(incidences, elements.size)
     found = structure.layouts(neighbours, elements.size, widest)
@@ -129,7 +132,9 @@ def narrowest(elements: Elements, incidences: Any, widest: int) -> Layout | None
     return min(found, key=lambda layout: layout.width * min(layout.steps, 3), default=None)
 
 
-def grow(model: Model, names: Sequence[str], layout_of: Any) -> tuple[list[str], Layout | None]:
+def grow(
+    model: Model, names: Sequence[str], layout_of: Callable[[list[str]], Layout | None]
+) -> tuple[list[str], Layout | None]:
     """The largest of `names` that has a layout, with each other site that fits in beside it.
 
     A site fits if it makes the cells no wider than its own are: a slope beside an intercept, or the
@@ -139,10 +144,10 @@ def grow(model: Model, names: Sequence[str], layout_of: Any) -> tuple[list[str],
     layout = None
     for name in sorted(names, key=lambda name: -len(model.active(name))):
         alone = layout_of([name])
-        joint = alone and chosen and layout_of([*chosen, name])
+        joint = layout_of([*chosen, name]) if alone and chosen else None
         if alone and not chosen:
             chosen, layout = [name], alone
-        elif joint and layout and joint.width <= layout.width + alone.width:
+        elif joint and layout and alone and joint.width <= layout.width + alone.width:
             is_padded = joint.cells.size > 2 * (layout.cells.size + alone.cells.size)
             if not is_padded:
                 chosen, layout = [*chosen, name], joint
@@ -175,9 +180,9 @@ def match_given_labels(model: Model, name: str) -> NormalIntegral | None:
     elements = Elements(model, [name])
     for term, incidence in elements.incidence.items():
         factor = model.factors[term.site]
-        if structure.neighbours([incidence], elements.size) is not None:
-            if not structure.neighbours([incidence], elements.size).nnz:  # type: ignore[union-attr]
-                continue
+        neighbours = structure.neighbours([incidence], elements.size)
+        if neighbours is not None and not neighbours.nnz:
+            continue
         is_normal = factor.family is Family.NORMAL and not factor.value.depends_on([name])
         if not (is_normal and monomial(model.be, factor.parameters["loc"], name)):
             return match(model, [name], [name])

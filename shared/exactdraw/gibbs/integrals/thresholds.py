@@ -58,8 +58,8 @@ class Thresholds(Integral):
         pick, place = be.uniform(key, (2, self.elements.size), model.like)
         chosen = model.index(variates.choose(be, weights, pick))[None]
         infinity = model.zeros(1, self.elements.size) + math.inf
-        ends = xp.concat([-infinity, xp.stack(ends), infinity])
-        low, high = (be.gather(ends, chosen + k, axis=0)[0] for k in (0, 1))
+        all_ends = xp.concat([-infinity, xp.stack(ends), infinity])
+        low, high = (be.gather(all_ends, chosen + k, axis=0)[0] for k in (0, 1))
         loc, scale = self._prior(values)
         standard = variates.truncated_normal(be, place, (low - loc) / scale, (high - loc) / scale)
         # Rounding must not put a draw on the wrong side of its threshold.

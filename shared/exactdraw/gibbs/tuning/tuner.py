@@ -1,7 +1,7 @@
 """One chain's tuning of a `Block` during the pilot run."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -37,6 +37,9 @@ _EXTRA_COMPONENTS = 3
 _LEAST_EFFECTIVE = 100
 
 
+_numpy_trajectory: Callable[..., Any] = trajectory.step
+
+
 class Draw(NamedTuple):
     outcome: trajectory.Outcome
     free: list[np.ndarray]
@@ -50,10 +53,12 @@ def rivals_among(starts: Sequence[Values]) -> list[Values]:
 
 
 class Tuner:
-    """Args:
-    block: the update to tune.
-    evaluator: its compiled density.
-    rng: the source of all randomness outside the compiled functions.
+    """Finds the bulk of a block, and fits its metric, its surrogates and its proposal.
+
+    Args:
+        block: the update to tune.
+        evaluator: its compiled density.
+        rng: the source of all randomness outside the compiled functions.
     """
 
     def __init__(self, block: Block, evaluator: Evaluator, rng: np.random.Generator) -> None:
@@ -72,6 +77,7 @@ class Tuner:
         self._wanted_acceptance = _ACCEPTANCE
         self._trajectories = 1
         self._adaptations = 0
+        self._integrals: Any = ()
 
     def begin(self, key: Key, starts: Sequence[Values]) -> tuple[Key, Values]:
         """Climb from the first of `starts`, or from several if they may lead to different modes."""
@@ -108,7 +114,7 @@ class Tuner:
         """One sweep's trajectories, which adapt the step size."""
         key, position = self._enter(key, values)
         for _ in range(self._trajectories):
-            outcome = trajectory.step(NUMPY, self._rng, self._density, self._settings, position)
+            outcome = _numpy_trajectory(NUMPY, self._rng, self._density, self._settings, position)
             position = outcome.position
             self._adapt(outcome)
         key, values, (discrepancy, free) = self._leave(key, position, sweep)

@@ -24,6 +24,7 @@ from exactdraw.model import summing
 from exactdraw.model.host import Values
 from exactdraw.model.model import Model
 from exactdraw.model.sites import Kind
+from exactdraw.trees import tree_map
 
 _MOST_PROPOSALS = 64
 # Every element takes a slice step this often, in case warm-up missed a heavy tail or another mode.
@@ -144,9 +145,7 @@ class Ars(Update):
             too_low = xp.maximum(old, new) > self._rounding(placement)
             too_low = too_low | self._too_low_afar(density, placement, envelope, clock)
             fresh = self._learn(tuning, placement, envelope, too_low, point, clock)
-            keep = partial(xp.where, chosen)
-            moments = Moments(*map(keep, fresh.moments, tuning.moments))
-            return Tuning(*map(keep, fresh[:2], tuning[:2]), moments, keep(fresh[3], tuning[3]))
+            return tree_map(partial(xp.where, chosen), fresh, tuning)
 
         moves = moves + xp.sum(model.array(moved))
         return key, point, clock.learn(model, learned, tuning), moves

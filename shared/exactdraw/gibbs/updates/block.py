@@ -68,13 +68,11 @@ class Block(Update):
         zero = self.model.like
         position, accepted = start, zero
 
-        if tuning.proposal is not None:
+        if (proposal := tuning.proposal) is not None:
             log_densities = partial(self.model.map, log_density, work=target.work)
 
             def propose(key: Key, state: tuple[Array, Array]) -> tuple[Array, Array]:
-                return independent.step(
-                    be, key, log_densities, tuning.proposal, self.tries, state[0]
-                )
+                return independent.step(be, key, log_densities, proposal, self.tries, state[0])
 
             position, accepted = self._repeat(proposal_key, tuning.batches, propose, (start, zero))
 
@@ -87,7 +85,7 @@ class Block(Update):
         count = xp.where(
             self.model.array(clock.sweep) % tuning.period == 0, tuning.trajectories, 0.0
         )
-        state = (position, zero, zero > 0, zero)
+        state: tuple[Array, ...] = (position, zero, zero > 0, zero)
         position, acceptance, diverging, steps = self._repeat(trajectory_key, count, travel, state)
 
         values = self.leave(redraw_key, context, tuning.surrogates, position)[0]

@@ -10,10 +10,12 @@ from exactdraw.model.host import Values
 
 
 class Collapsed(Update):
-    """Args:
-    collapse: the sites to draw exactly.
-    inner: an update of the reduced model, or None for a plain Gibbs draw.
-    checked: whether the pilot run must check the algebra of the integrals.
+    """A blocked Gibbs step.
+
+    Args:
+        collapse: the sites to draw exactly.
+        inner: an update of the reduced model, or None for a plain Gibbs draw.
+        checked: whether the pilot run must check the algebra of the integrals.
     """
 
     def __init__(

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from exactdraw.backend import Array, Backend, Key
+from exactdraw.types import EitherArray
 
 QUARTER_TURN = math.pi / 2
 DIVERGENCE = 1000.0
@@ -20,10 +21,10 @@ _CAREFUL_SHARE = 0.1
 class Metric(NamedTuple):
     """The map from standard coordinates to the target's: `mixing` within `basis`, then `scale`."""
 
-    scale: Array
-    mixing: Array
+    scale: EitherArray
+    mixing: EitherArray
     """A symmetric matrix on the columns of `basis`, or on all coordinates if that is None."""
-    basis: Array | None
+    basis: EitherArray
 
     def mix(self, x: Array) -> Array:
         if self.basis is None:
@@ -34,10 +35,10 @@ class Metric(NamedTuple):
 
 class Settings(NamedTuple):
     metric: Metric
-    step_size: Array
-    length: Array
+    step_size: EitherArray
+    length: EitherArray
     """About the longest time of a trajectory. The shortest is about a quarter of a turn."""
-    most_steps: Array
+    most_steps: EitherArray
 
 
 class Outcome(NamedTuple):
