@@ -21,9 +21,13 @@ class BinaryCount(support.Support, constraints.Constraint):
 def binary_count(
     at_least: Any, at_most: Any, active: Any = None, groups: Any = None
 ) -> BinaryCount:
-    """Vectors of zeros and ones with `at_least <= sum(x) <= at_most`, overall or in each group.
+    """Vectors of zeros and ones with `at_least <= sum(x) <= at_most`.
 
-    The arguments are those of `exactdraw_numpyro.constraints.binary_count`.
+    Args:
+        at_least: The fewest ones: an int, or an array that broadcasts with the batch.
+        at_most: The most ones, likewise.
+        active: A boolean mask of the places that may hold a one.
+        groups: A group id for each place. The bounds then hold within each group.
 
     Example:
         >>> import exactdraw_pyro as ed

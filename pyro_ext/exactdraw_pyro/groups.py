@@ -15,9 +15,17 @@ from exactdraw_pyro.private import constant_when_compiled
 
 
 def pad_groups(group_labels: Any, *columns: Any) -> tuple[Tensor, ...]:
-    """Each column as `(groups, largest size, ...)`, and then the `active` mask.
+    """Turn a long table into arrays of shape `(groups, largest size, ...)`, and a mask.
 
-    The arguments are those of `exactdraw_numpyro.pad_groups`.
+    Groups come in the sorted order of their labels, or in the order of the categories of a pandas
+    Categorical. Rows keep their order within a group, and the padding is zeros. The mask comes
+    last, ready to be passed as `active`. For groups of very unequal size, use `groups=` instead.
+
+    Args:
+        group_labels: One label for each row: numbers, strings or dates, in any order.
+        columns: Arrays, lists, pandas columns or data frames, with one row for each label.
+            Floats, and tables of several columns, come back in the default float dtype. A single
+            column of integers or booleans keeps its kind, and the host's arrays their dtype.
 
     Example:
         >>> import exactdraw_pyro as ed
@@ -31,7 +39,13 @@ def pad_groups(group_labels: Any, *columns: Any) -> tuple[Tensor, ...]:
 def inclusion_probabilities(size: Any, n: Any, groups: Any = None) -> Tensor:
     """Inclusion probabilities in proportion to `size`, for a sample of `n` units.
 
-    The arguments are those of `exactdraw_numpyro.inclusion_probabilities`.
+    A unit whose share would exceed 1 gets 1, and the others share what is left. The result is
+    ready for `TruncatedBernoulli.from_mean`.
+
+    Args:
+        size: A measure of each unit's size, of shape `(..., units)`. A size of 0 is never drawn.
+        n: The size of the sample. With `groups` it broadcasts with `(..., groups)`.
+        groups: The stratum of each unit, as integers from 0.
 
     Example:
         >>> import exactdraw_pyro as ed

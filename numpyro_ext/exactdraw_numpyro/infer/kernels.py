@@ -18,6 +18,8 @@ class ARS(Kernel):
     Args:
         model: the model. Alone, the kernel updates all its latent sites; as a block of `Gibbs`,
             those that it is given.
+        init_strategy: one of the host's strategies, such as `init_to_value`. Sites that it leaves
+            out are searched for.
 
     Example:
         >>> def model(y):
@@ -43,6 +45,8 @@ class SubsetGibbs(Kernel):
 
     Args:
         model: the model.
+        init_strategy: one of the host's strategies, such as `init_to_value`. Sites that it leaves
+            out are searched for.
 
     Example:
         >>> def model():
@@ -57,19 +61,25 @@ class SubsetGibbs(Kernel):
 
 
 class AutoGibbs(Kernel):
-    """A Gibbs sampler that chooses its own blocks.
+    """A Gibbs sampler that is derived from the model.
 
-    Plates of independent continuous elements get the moves of `ARS`, coins those of `SubsetGibbs`,
-    other discrete sites exact draws or slice steps, and the rest NUTS. `explain` shows the choice.
+    It integrates out what it can: discrete sites, normal effects, conjugate sites, and normals that
+    are seen only through a bound. It standardises other random effects, and moves what is left by
+    fitted independent proposals or short trajectories, which a pilot run tunes before warm-up. The
+    draws include every latent site. `explain` shows the choices.
 
     Args:
         model: the model.
+        init_strategy: one of the host's strategies, such as `init_to_value`. Sites that it leaves
+            out are searched for.
 
     Example:
-        >>> def model(X, y):
-        ...     beta = numpyro.sample("beta", dist.Normal(0, 1).expand([X.shape[1]]))
-        ...     numpyro.sample("y", dist.Bernoulli(logits=X @ beta), obs=y)
-        >>> "NUTS" in ed.explain(ed.AutoGibbs(model), jnp.ones((20, 8)), jnp.ones(20))
+        >>> def model(y):
+        ...     gap = numpyro.sample("gap", dist.HalfNormal(5))
+        ...     with numpyro.plate("rows", len(y)):
+        ...         label = numpyro.sample("label", dist.Bernoulli(0.5))
+        ...         numpyro.sample("y", dist.Normal(gap * label, 1), obs=y)
+        >>> "integrated out" in ed.explain(ed.AutoGibbs(model), jnp.arange(8.0))
         True
     """
 

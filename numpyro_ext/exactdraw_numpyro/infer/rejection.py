@@ -20,6 +20,8 @@ class Rejection(Kernel):
     Args:
         model: the model. Alone, the kernel updates all its latent sites; as a block of `Gibbs`,
             those that it is given, and q follows their conditional from sweep to sweep.
+        init_strategy: one of the host's strategies, such as `init_to_value`. Sites that it leaves
+            out are searched for.
 
     Example:
         >>> def model():

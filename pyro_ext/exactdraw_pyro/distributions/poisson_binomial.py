@@ -15,9 +15,16 @@ from exactdraw_pyro.distributions._coins import CoinDistribution
 
 
 class PoissonBinomial(CoinDistribution):
-    """The number of ones among the independent coins of the last axis.
+    """The number of ones among m independent coins.
 
-    The arguments and members are those of `exactdraw_numpyro.PoissonBinomial`.
+    `P(S = k)` is the sum of `prod_i p_i^x_i (1 - p_i)^(1 - x_i)` over all x with k ones. It and
+    both tails cost O(m), and their logs are right however small they are.
+
+    Args:
+        probs: The coins' probabilities, of shape `(..., m)`. They may be 0 or 1.
+        logits: Their log odds, in place of `probs`. They may be infinite.
+        active: A boolean mask. An inactive coin is never counted, whatever its parameter is.
+        validate_args: Whether to check the parameters.
 
     Example:
         >>> import exactdraw_pyro as ed

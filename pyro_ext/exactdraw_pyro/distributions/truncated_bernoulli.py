@@ -20,11 +20,26 @@ from exactdraw_pyro.private import given_parameter, is_summing_out
 
 
 class TruncatedBernoulli(CoinDistribution):
-    """m independent coins along the last axis, given that their count lies within bounds.
+    """m independent coins, given that their count of ones lies within bounds.
 
-    The arguments and members are those of `exactdraw_numpyro.TruncatedBernoulli`, and one more:
-    `enumerable=True` lets NUTS and `config_enumerate` sum over the outcomes. With
-    `straight_through=True`, `rsample` carries the gradient and `sample` does not.
+    `P(x) = prod_i p_i^x_i (1 - p_i)^(1 - x_i) / Z` where `at_least <= sum(x) <= at_most`, and 0
+    elsewhere. The last axis is the event. With `exactly`, this is the conditional Bernoulli,
+    conditional Poisson or maximum-entropy design.
+
+    Args:
+        probs: The coins' probabilities, of shape `(..., m)`. They may be 0 or 1.
+        logits: Their log odds, in place of `probs`. They may be infinite.
+        at_least: The fewest ones: an int, or a tensor that broadcasts with the batch shape.
+            With `groups` it broadcasts with `(*batch, groups)`.
+        at_most: The most ones, likewise.
+        exactly: Both bounds at once.
+        active: A boolean mask. An inactive coin is always 0, whatever its parameter is.
+        groups: The group of each coin, as integers from 0 in any order. The bounds then
+            hold within each group.
+        straight_through: Whether draws carry the gradient of `mean`, as a guide needs under
+            `Trace_ELBO`. `rsample` then carries it, and `sample` does not.
+        enumerable: Whether NUTS and `config_enumerate` may sum over the outcomes.
+        validate_args: Whether to check the parameters. Unchecked, a bad row gives NaN.
 
     Example:
         >>> import exactdraw_pyro as ed
@@ -143,6 +158,18 @@ class TruncatedBernoulli(CoinDistribution):
 
 class NonZeroBernoulli(TruncatedBernoulli):
     """m independent coins, given that at least one is on: `TruncatedBernoulli(at_least=1)`.
+
+    `P(x) = prod_i p_i^x_i (1 - p_i)^(1 - x_i) / (1 - prod_i (1 - p_i))` unless x is all zeros.
+    A draw costs the same however rare the coins are.
+
+    Args:
+        probs: The coins' probabilities, of shape `(..., m)`.
+        logits: Their log odds, in place of `probs`.
+        active: A boolean mask. An inactive coin is always 0, whatever its parameter is.
+        groups: The group of each coin. Each group then has at least one coin on.
+        straight_through: Whether draws carry the gradient of `mean`.
+        enumerable: Whether NUTS and `config_enumerate` may sum over the outcomes.
+        validate_args: Whether to check the parameters.
 
     Example:
         >>> import exactdraw_pyro as ed

@@ -15,9 +15,21 @@ _IntegerGreaterThan = type(constraints.nonnegative_integer)
 
 
 class TruncatedSum(CountDistribution):
-    """m independent counts along the last batch axis, given that their sum lies within bounds.
+    """m independent counts, given that their sum lies within bounds.
 
-    The arguments and members are those of `exactdraw_numpyro.TruncatedSum`.
+    `P(x) = prod_i P_i(x_i) / Z` where `at_least <= sum(x) <= at_most`, and 0 elsewhere. Given their
+    exact sum, Binomials follow Fisher's multivariate noncentral hypergeometric law, and
+    Categoricals give the conditional likelihood of the partial credit model.
+
+    Args:
+        base: A Binomial, Poisson, negative binomial, GammaPoisson, Geometric or Categorical, which
+            is read as the scores 0, 1, and so on. Its last batch axis becomes the event.
+        at_least: The least sum: an int, or a tensor that broadcasts with the batch shape.
+        at_most: The greatest sum, likewise.
+        exactly: Both bounds at once.
+        active: A boolean mask. An inactive count is always 0, whatever its parameters are, and its
+            value may be given as NaN.
+        validate_args: Whether to check the parameters. Unchecked, a bad row gives NaN.
 
     Example:
         >>> import pyro.distributions as dist
@@ -80,7 +92,14 @@ class TruncatedSum(CountDistribution):
 class TruncatedCount(CountDistribution):
     """A count given that it lies within bounds, such as a zero-truncated Poisson.
 
-    The arguments and members are those of `exactdraw_numpyro.TruncatedCount`.
+    `P(x) = P_base(x) / Z` where `at_least <= x <= at_most`, and 0 elsewhere.
+
+    Args:
+        base: A Binomial, Poisson, negative binomial, GammaPoisson, Geometric or Categorical. Each
+            element of its batch is truncated on its own.
+        at_least: The least value: an int, or a tensor that broadcasts with the batch shape.
+        at_most: The greatest value, likewise.
+        validate_args: Whether to check the parameters. Unchecked, a bad element gives NaN.
 
     Example:
         >>> import pyro.distributions as dist

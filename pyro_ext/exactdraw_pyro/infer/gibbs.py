@@ -22,10 +22,12 @@ from exactdraw_pyro.infer.nuts import Nuts
 
 
 class CustomGibbs:
-    """A block of `Gibbs` that calls `gibbs_fn(gibbs_sites=..., hmc_sites=...)`.
+    """A block of `Gibbs` that you update yourself.
 
-    The arguments are dicts of the current values of the block's sites and of all other latent
-    sites. The function returns new values for the block's sites.
+    Args:
+        gibbs_fn: called as `gibbs_fn(gibbs_sites=..., hmc_sites=...)`, with dicts of the current
+            values of the block's sites and of all other latent sites. It returns a dict of new
+            values for the block's sites, drawn from their full conditional.
     """
 
     def __init__(self, gibbs_fn: Callable[..., Values]) -> None:

@@ -19,7 +19,12 @@ from exactdraw_pyro.infer.kernel import Kernel
 
 
 def explain(kernel: Any, *args: Any, **kwargs: Any) -> str:
-    """A table of each latent site, the samplers that will move it, and why."""
+    """A table of each latent site, the samplers that will move it, and why.
+
+    Args:
+        kernel: an exactdraw kernel, a `Gibbs` or any other kernel that has a model.
+        *args, **kwargs: the model's arguments.
+    """
     if isinstance(kernel, Kernel):
         sampler = kernel.sampler_for(args, kwargs)
         return describe(sampler.model, sampler.assignments())
@@ -32,7 +37,17 @@ def to_arviz(
     coords: Mapping[str, Any] | None = None,
     dims: Mapping[str, Sequence[str]] | None = None,
 ) -> Any:
-    """A finished run for ArviZ, with deterministic sites, divergences and log-likelihoods."""
+    """A finished run as ArviZ's `InferenceData` or `DataTree`, for `az.summary` and `az.loo`.
+
+    It holds the posterior, the observed data, their pointwise log-likelihoods, and as sample
+    statistics the divergences and each move's acceptance rate. The posterior includes the
+    deterministic sites, which Pyro's `get_samples` leaves out. Needs the `arviz` extra.
+
+    Args:
+        mcmc: an `MCMC` that has run, with any kernel that has a model.
+        coords: the labels along each dimension, such as `{"groups": names}`.
+        dims: the names of some sites' dimensions. By default they are named after the plates.
+    """
     record = private.record_of(mcmc)
     if record is None:
         raise ValueError("mcmc has no draws yet. Call `mcmc.run` first.")
