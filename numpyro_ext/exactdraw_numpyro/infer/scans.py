@@ -62,7 +62,7 @@ def vectorised(params: dict[str, Any], *args: Array) -> list[Array]:
 
 
 def _groups(needs: list[list[int]]) -> list[tuple[list[int], bool]]:
-    """Carries that feed on each other, each group after those it needs, and whether it is a loop."""
+    """Carries that feed on each other, in order of need, and whether each group is a loop."""
     feeds = np.zeros((len(needs), len(needs)), bool)
     for k, each in enumerate(needs):
         feeds[k, each] = True

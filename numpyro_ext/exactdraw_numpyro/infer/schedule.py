@@ -27,7 +27,7 @@ class Schedule:
     sampler: Sampler | None = field(compare=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle holds no compiled code. The kernel builds the sampler again from the arguments."""
+        """A pickle holds no compiled code. The sampler is built again from the arguments."""
         return Schedule, (self.identity, self.settings, self.num_warmup, self.arguments, None)
 
 

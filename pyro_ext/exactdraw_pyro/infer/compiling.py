@@ -2,7 +2,7 @@
 
 A Gibbs update is hundreds of operations on small tensors, where `vmap`, autograd and the code that
 builds the operations cost more than the arithmetic. A replay makes only the calls that matter, once
-each. Loops and branches stay loops and branches, and what a loop does not change is moved out of it.
+each. Loops and branches stay loops and branches, and what a loop leaves alone is moved out of it.
 """
 
 from collections.abc import Callable, Sequence

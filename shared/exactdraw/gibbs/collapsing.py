@@ -45,7 +45,7 @@ def crossed(
     """For crossed normal factors: each one's integral, with the sites that move while it is out.
 
     Every factor takes its turn, with its own scale and the fixed effects, at a cost that is linear
-    in the rows (Papaspiliopoulos, Roberts and Zanella 2020). With no such factors the list is empty.
+    in the rows (Papaspiliopoulos, Roberts and Zanella 2020). Without such factors there are none.
     """
     if [type(each) for each in first.integrals] != [normal.NormalIntegral]:
         return []
@@ -109,7 +109,7 @@ def _with_continuous(collapse: Collapse, names: Sequence[str]) -> Collapse:
 
 
 def _is_lowest(integral: Integral, names: Sequence[str]) -> bool:
-    """Whether no larger set of effects would stay behind. Those must keep their parameters in view."""
+    """Whether no larger set of effects would stay behind, which would need these sites."""
     model = integral.model
     others = [name for name in names if name in model.sites and name not in integral.names]
     others = [name for name in others if model.sites[name].kind in CONTINUOUS]

@@ -7,7 +7,7 @@ from exactdraw.model.model import Model
 
 _SLOW_PATH = (
     "The model uses its latent values in ways that cannot be traced, so it is run anew for each "
-    "evaluation. It will be far faster with `where` in place of `if`, and `stack` in place of lists."
+    "evaluation. It is far faster with `where` in place of `if`, and `stack` in place of lists."
 )
 
 

@@ -51,7 +51,7 @@ class Cells:
         cells = layout.cells
         self.size = int(cells.max()) + 1
         step, _, slot = np.indices(cells.shape)
-        # Elements of one colour have no neighbour in common, so one product gives all their columns.
+        # Elements of one colour have no neighbour in common, so one product gives their columns.
         colour: Any = step % 3 * layout.width + slot
         self.passes = int(colour.max()) + 1
         self._directions = np.arange(self.passes)[:, None] == colour.reshape(-1)[layout.places]

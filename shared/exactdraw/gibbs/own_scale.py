@@ -1,4 +1,4 @@
-"""Bounded elements on their own scale, where a conditional may be concave when the free one is not."""
+"""Bounded elements on their own scale, where a conditional may be concave after all."""
 
 import math
 
@@ -9,7 +9,7 @@ from exactdraw.model.host import Values
 
 
 class OwnScale:
-    """The elementwise map between unconstrained `coordinates` and their values, in one `context`."""
+    """The elementwise map between `coordinates` and their values, in one `context`."""
 
     def __init__(self, coordinates: Coordinates, context: Values) -> None:
         model = coordinates.model

@@ -88,7 +88,7 @@ def _to_numpy(host: Host, arrays: Mapping[str, Array]) -> dict[str, np.ndarray]:
 def _plate_dimensions(
     shapes: Mapping[str, tuple[int, ...]], plates: Mapping[str, Mapping[int, str]]
 ) -> dict[str, list[str]]:
-    """The plate's name for each axis that has one and has its usual length, and else ArviZ's own."""
+    """The plate's name for each axis that has its plate's usual length, and else ArviZ's own."""
     along = {
         (name, axis): (plate, shapes[name][axis])
         for name, own in plates.items()

@@ -31,14 +31,14 @@ from exactdraw.model.sites import BINARY, CONTINUOUS, SCALAR, Kind
 
 # Up to this many values, slice steps cost less than the set-up of NUTS.
 _FEW = 4
-# A sum this short that leaves this few parameters beats plain draws, as proposals then fit them all.
+# A sum this short that leaves this few parameters beats plain draws, as proposals fit them all.
 _SHORT_SUM = 16
 _FEW_PARAMETERS = 8
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What a plan may use. The sampler starts from the boldest, and gives way as the pilot run finds."""
+    """What a plan may use. The sampler starts from the boldest, and retreats where it must."""
 
     pilot: bool = True
     """Whether there will be a pilot run, which needs the whole model and concrete data."""
@@ -199,7 +199,7 @@ def the_rest(planning: Planning, names: Sequence[str]) -> list[Update]:
 
 
 def every_element(planning: Planning, names: Sequence[str]) -> list[Update]:
-    """ARS on all elements, and interweaving if there are effects and their parameters among them."""
+    """ARS on all elements, and interweaving if they include effects and their parameters."""
     model = planning.model
     updates: list[Update] = [Ars(model, group) for group in _alike(model, names)]
     if planning.settings.pilot and names:
@@ -258,7 +258,7 @@ def _targets(planning: Planning, names: Sequence[str]) -> list[Target]:
 
 
 def _alike(model: Model, names: Sequence[str]) -> list[list[str]]:
-    """Groups that one update can move as a vector: all scalars, and the sites of one Python loop."""
+    """Groups that one update moves as a vector: all scalars, and the sites of a Python loop."""
     groups = defaultdict(list)
     linked = {parent for name in names for parent in model.support_parents(name)}
     for name in names:

@@ -96,7 +96,7 @@ class Effects:
         if model.eps < 1e-10:
             return free, log_jacobian
         # Under a tiny scale the effects round to their mean, where the density would be too high.
-        # So the normal part of the density is taken at the point meant, and the rest at the point got.
+        # So the normal part of the density is taken before rounding, and the rest after it.
         rounding = model.be.stop_gradient(self.cells.arrange(free - surrogate.centre - shift))
         error = cholesky.whiten(rounding)
         return free, log_jacobian + xp.sum(error * (white + error / 2))

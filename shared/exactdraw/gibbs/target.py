@@ -74,7 +74,7 @@ class Target:
 
     @cached_property
     def centred(self) -> np.ndarray:
-        """The places of effects that are not standardised. The density has no useful mode in them."""
+        """The places of effects that are not standardised. They have no useful joint mode."""
         model = self.collapse.model
         plates = [name for name in self.plain.names if model.sites[name].free_size > 1]
         names = [name for name in plates if has_unknown_prior(model, name, self.names)]

@@ -11,7 +11,7 @@ Statistics = dict[str, Array]
 
 
 class Clock(NamedTuple):
-    """Where the chain stands. An update may change its tuning only in the first `num_warmup` sweeps."""
+    """Where the chain stands. An update may learn only in the first `num_warmup` sweeps."""
 
     sweep: Array
     num_warmup: int

@@ -8,7 +8,7 @@ from exactdraw.backend import Array, Backend, Key
 
 # Each try is accepted at least 19 times in 20.
 _GAMMA_TRIES = 32
-# Sums up to these lengths are written out, so that the compiler can fuse them with their neighbours.
+# Sums up to these lengths are written out, so that the compiler can fuse them.
 _FEW_TERMS = 4
 _FEW_WEIGHTS = 8
 # In standard deviations. A little further out, the normal CDF underflows in float32.
@@ -87,7 +87,7 @@ def log_sum(be: Backend, x: Array, axis: int) -> Array:
 
 
 def log_normal_mass(be: Backend, low: Array | None, high: Array | None) -> Array:
-    """The log of a standard normal's mass between two ends, of which one may be None for infinity."""
+    """The log of a standard normal's mass between two ends, of which one may be None (infinite)."""
     if low is None or high is None:
         return _log_normal_cdf(be, -low if high is None else high)  # type: ignore[operator]
     xp = be.xp

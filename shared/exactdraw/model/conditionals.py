@@ -35,7 +35,7 @@ class Conditionals:
         self.colours = structure.colouring(neighbours, elements.size)
         self.turns = int(self.colours.max()) + 1
         self.by_lookup = self.turns == elements.size > 1 and self._has_lookup()
-        """Whether indices that are known only as the model runs may make the elements independent."""
+        """Whether indices known only as the model runs may make the elements independent."""
         self._sums = [self._summer(incidence) for incidence in incidences]
 
     def prepare(self, values: Values) -> Values:
@@ -70,7 +70,7 @@ class Conditionals:
     def each_colour(
         self, values: Values, update: Callable[[Array, State], State], state: State
     ) -> State:
-        """Pass `state` through `update(chosen, state)`, where `chosen` flags each colour in turn."""
+        """Pass `state` through `update(chosen, state)`, with each colour `chosen` in turn."""
         model = self._model
         xp = model.be.xp
         colours = model.index(self.colours)

@@ -18,7 +18,7 @@ _MOST_ENTRIES = 2**22
 
 
 class Elements:
-    """Some sites, in the model's order. Sites written in a Python loop become one vector this way."""
+    """Some sites, in the model's order. Sites written in a Python loop thus become one vector."""
 
     def __init__(self, model: Model, names: Collection[str]) -> None:
         self.model = model

@@ -1,4 +1,4 @@
-"""Each `sample` statement, observed or latent, as a family, its parameters, a value and a weight."""
+"""Each `sample` statement, observed or latent, as a family, parameters, a value and a weight."""
 
 import math
 from collections.abc import Iterator

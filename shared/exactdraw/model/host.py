@@ -8,7 +8,7 @@ from exactdraw.model.families import Family
 from exactdraw.tracing.graph import Node
 
 Values = dict[str, Array]
-"""The value of every latent site, on the constrained scale. An update may add entries of its own."""
+"""The value of every latent site, on the constrained scale. An update may add other entries."""
 Field = tuple[str, str]
 """What is wanted and of which site, such as ("log_prob", "theta")."""
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -55,7 +55,7 @@ class Host(Protocol):
     """The host's module of constraints."""
     index_dtype: Any
     runs_in_python: bool
-    """Whether Python sees the values in a run, so that a model without a graph cannot be compiled."""
+    """Whether Python sees the values in a run, so that an opaque model cannot be compiled."""
     call_cost: int
     """The fixed cost of evaluating a density, in elements that could be computed in that time."""
 
@@ -87,7 +87,7 @@ class Host(Protocol):
         """A concrete scalar zero like an array of the example."""
 
     def argument(self, x: Any, like: Array) -> Array:
-        """A NumPy array in the dtype of `like`, in the form that a compiled function takes fastest."""
+        """A NumPy array in the dtype of `like`, as a compiled function takes it fastest."""
 
     def seed(self, key: Key) -> int:
         """A seed for NumPy, from a concrete key."""

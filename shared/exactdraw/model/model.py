@@ -113,7 +113,7 @@ class Model:
         return powers | self.support_parents(name)
 
     def active(self, name: str) -> np.ndarray:
-        """The coordinates of a site that matter: all but those of weight 0 on which no term rests."""
+        """The coordinates of a site that matter: all but masked ones on which no term rests."""
         if name not in self._active:
             used = np.ones(self.sites[name].free_size, bool)
             weight = self.known(self.factors[name].weight)

@@ -31,7 +31,7 @@ def opaque_graph(
         node = Node(_NAME, tuple(x.shape), itemgetter((what, name)), [whole])
         node.links = [graph.Axes(source, (None,) * len(source.shape)) for source in inputs.values()]
         if name in latent and what not in ("log_prob", "deterministic"):
-            # A distribution is built before its site is sampled, so it depends on earlier ones only.
+            # A distribution is built before its site is sampled, so it rests on earlier ones only.
             node.inputs = frozenset(list(latent)[: list(latent).index(name)])
             if what == "value":
                 node = inputs[name]

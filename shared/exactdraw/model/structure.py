@@ -94,7 +94,7 @@ def layouts(graph: csr_array | None, size: int, widest: int) -> list[Layout]:
 
 
 def _levels(graph: csr_array, component: np.ndarray) -> np.ndarray:
-    """Each element's distance from a far end of its component (Gibbs, Poole and Stockmeyer 1976)."""
+    """The distances from a far end of each component (Gibbs, Poole and Stockmeyer 1976)."""
     distance = np.zeros(len(component))
     for _ in range(2):
         order = np.lexsort((-distance, component))

@@ -18,7 +18,7 @@ _BASELINE = "<baseline of"
 
 
 class SegmentSum:
-    """Sums a vector into `size` bins, by `ids` that are known in advance. An id of -1 is dropped."""
+    """Sums a vector into `size` bins, by `ids` known in advance. An id of -1 is dropped."""
 
     def __init__(self, model: Model, ids: np.ndarray, size: int) -> None:
         self._model = model

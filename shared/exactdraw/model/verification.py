@@ -55,7 +55,7 @@ def matches_real_runs(probe: Probe, first: Simulation, second: Simulation) -> bo
 
 
 def matches_dependence(probe: Probe, rng: np.random.Generator, old: Values, new: Values) -> bool:
-    """Whether giving a random half of each site new values leaves alone the rows said to be free."""
+    """Whether new values for a random half of each site leave alone the rows said to be free."""
     model = probe.model
     be = model.be
     before = dict(zip(model.terms, probe.terms(old), strict=True))

@@ -19,7 +19,7 @@ from exactdraw.tracing.operations import Op
 Incidence: TypeAlias = csr_array | None
 """A boolean matrix of elements by units. None means that every element depends on every unit."""
 
-# An incidence with more entries than this for each element, beyond a fixed allowance, counts as full.
+# An incidence with more entries than this for each element, beyond an allowance, counts as full.
 _ENTRIES_PER_ELEMENT = 16
 _ALLOWANCE = 2**20
 

@@ -17,7 +17,7 @@ _LINEAR = _COPIES | {Op.SUM, Op.ACCUMULATE, Op.ADD, Op.SUBTRACT, Op.NEGATE, Op.S
 
 
 def degree(be: Backend, outputs: Sequence[Node], keys: Collection[Any]) -> list[float]:
-    """The degree of each output in the inputs `keys` together: 1 if affine, inf if no polynomial."""
+    """The degree of each output in the inputs `keys`: 1 if affine, and inf if no polynomial."""
     found: dict[Node, float] = {}
     for node in graph.downstream(outputs, keys, lambda node: node.operands):
         degrees = [found.get(operand, 0) for operand in node.operands]

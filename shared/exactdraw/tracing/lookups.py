@@ -15,7 +15,7 @@ from exactdraw.tracing.graph import Axes, Inputs, Link, Moved, Node
 
 
 class Range(NamedTuple):
-    """The first and the last unit under each element. With none, first is past last, which is -1."""
+    """The first and last unit under each element. With none, first is past last, which is -1."""
 
     first: Array
     last: Array

@@ -60,7 +60,7 @@ def kinds_of_lane(elements: Elements, layout: Layout, traits: np.ndarray) -> Kin
         layout.places // layout.width // layout.lanes * layout.width + layout.places % layout.width
     )
     lane = layout.places // layout.width % layout.lanes
-    # Each distinct row gets a random number, and a lane the sum of its own: equal sums, equal lanes.
+    # Each distinct row gets a random number, and each lane is known by the sum of its rows.
     rng = np.random.default_rng(0)
     signatures = np.zeros(layout.lanes, np.uint64)
     np.add.at(signatures, lane, _numbers(rng, [role, *traits.T]))

@@ -100,7 +100,7 @@ class NormalIntegral(Integral):
         return Redraw(self._shifted(values, shift), log_prob + omitted)
 
     def _conditional(self, values: Values) -> tuple[Cholesky, Array]:
-        """The factor of the precision, and the whitened step from the current values to the mode."""
+        """The factor of the precision, and the whitened step from the values to the mode."""
         gradient, precision = self._cells.expand(
             partial(self._log_density, values), self.elements.take(values)
         )

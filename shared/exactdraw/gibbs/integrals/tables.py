@@ -53,7 +53,7 @@ class Tables:
         self.work = graph.work(term.node for term in self._sums)
 
     def table(self, values: Values, window: Window) -> tuple[Array, Array]:
-        """Log weights of (step, previous state, state, kind), and what was taken out of each kind."""
+        """Log weights of (step, previous state, state, kind), and the offset of each kind."""
         model = self._model
         xp = model.be.xp
         layout = self._layout

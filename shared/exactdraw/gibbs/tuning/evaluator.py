@@ -47,7 +47,7 @@ class Evaluator:
         position: np.ndarray,
         sweep: int,
     ) -> tuple[Key, Values, Any, float, list[np.ndarray]]:
-        """The next key, the values, the integrals' tuning, their discrepancy and the free effects."""
+        """The next key and values, the integrals' tuning and discrepancy, and the free effects."""
         given = self._vector(np.append(position, sweep))
         key, values, integrals, discrepancy, free = self._leave(
             key, context, integrals, surrogates, given

@@ -34,7 +34,7 @@ def from_widths(widths: np.ndarray, mixing: np.ndarray, basis: np.ndarray | None
 
 
 def refit(metric: Metric, positions: np.ndarray, gradients: np.ndarray) -> Metric:
-    """The metric after a window of draws, which leaves directions that it says little about alone."""
+    """The metric after a window of draws, unchanged in directions that it says little about."""
     positions = positions - positions.mean(axis=0)
     gradients = gradients - gradients.mean(axis=0)
     if not (np.isfinite(gradients).all() and positions.any()):

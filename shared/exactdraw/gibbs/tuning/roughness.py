@@ -1,4 +1,4 @@
-"""Whether the conditional of any element of a plate has a second mode, which trajectories would miss."""
+"""Whether any element's conditional has a second mode, which trajectories would miss."""
 
 from collections.abc import Sequence
 

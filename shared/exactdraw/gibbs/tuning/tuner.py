@@ -217,7 +217,7 @@ class Tuner:
     # Learning
 
     def _climb(self, key: Key, values: Values) -> tuple[Key, Values, float]:
-        """Climb in rounds, as the integrals are accurate only near the values that they last saw."""
+        """Climb in rounds, as the integrals are accurate only near the values they last saw."""
         target = self._target
         if target.effects:
             key, position = self._enter(key, values)
