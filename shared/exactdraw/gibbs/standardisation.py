@@ -14,11 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from exactdraw.backend import Array
+from exactdraw.gibbs import stand_ins
 from exactdraw.gibbs.gaussian import Cells, Cholesky, Precision
 from exactdraw.gibbs.integrals import normal
 from exactdraw.model import summing
-from exactdraw.model.coordinates import Constrained, Coordinates
-from exactdraw.model.families import Family
+from exactdraw.model.coordinates import Coordinates
 from exactdraw.model.host import Values
 from exactdraw.model.model import Model, Role, Term
 from exactdraw.model.sites import Kind
@@ -29,14 +29,6 @@ from exactdraw.types import EitherArray
 NARROW = 4
 WIDE = 256
 """The widest cells that are standardised at first, and where a block mixes poorly without."""
-# Their curvature says little about their width, so a normal with the same parameters stands in.
-_BY_LOCATION_AND_SCALE = (
-    Family.STUDENT_T,
-    Family.CAUCHY,
-    Family.LAPLACE,
-    Family.GUMBEL,
-    Family.LOGISTIC,
-)
 
 
 class Surrogate(NamedTuple):
@@ -68,10 +60,8 @@ class Effects:
         self.size = coordinates.size
         self.cells = Cells(model, layout)
         self.prior_terms = prior_terms
-        self._stand_ins = [name for name in self.names if _has_stand_in(model, name)]
+        self._stand_ins = _needing_stand_ins(model, self.names, prior_terms)
         self._exact_terms = [term for term in prior_terms if term.site not in self._stand_ins]
-        self._is_quadratic = all(model.sites[name].kind is Kind.REAL for name in self.names)
-        self._is_quadratic &= _is_quadratic(model, self._exact_terms, self.names)
 
     def standardise(
         self, values: Values, surrogate: Surrogate, leading: Array, free: Array
@@ -111,29 +101,25 @@ class Effects:
         self, values: Values, surrogate: Surrogate, leading: Array
     ) -> tuple[Cholesky, Array]:
         """The factor of the precision, and the whitened step from the centre to the mode."""
-        xp = self.model.be.xp
-        gradient, precision = self.cells.expand(
-            partial(self._normal_prior, values), surrogate.centre
-        )
-        if not self._is_quadratic:
-            precision = Precision(xp.abs(precision.diagonal), None)
+        at_centre = self.coordinates.unflatten(values, surrogate.centre).values
+        log_prior = partial(self._normal_prior, at_centre)
+        gradient, precision = self.cells.expand(log_prior, surrogate.centre)
         slope = surrogate.slope + (leading - surrogate.reference) @ surrogate.cross
         cholesky = self.cells.factorise(precision.plus(Precision(surrogate.precision, None)))
         return cholesky, cholesky.solve_lower(gradient + self.cells.arrange(slope))
 
-    def _normal_prior(self, values: Values, free: Array) -> Array:
+    def _normal_prior(self, at_centre: Values, free: Array) -> Array:
+        """The log prior, with stand-ins whose widths are those that they have at the centre."""
         model = self.model
         xp = model.be.xp
-        constrained: Constrained = self.coordinates.unflatten(values, free)
-        total = summing.total(model, constrained.values, self._exact_terms)
+        values = self.coordinates.unflatten(at_centre, free).values
+        total = summing.total(model, values, self._exact_terms)
         for name in self._stand_ins:
-            factor = model.factors[name]
-            loc, scale = (
-                model.get(constrained.values, factor.parameters[p]) for p in ("loc", "scale")
-            )
-            squares = ((constrained.values[name] - loc) / scale) ** 2
-            total = total - xp.sum(model.get(constrained.values, factor.weight) * squares) / 2
-        return total + xp.sum(constrained.log_jacobian) + 0 * xp.sum(free)
+            distance = self.coordinates.part(free, name) - stand_ins.location(model, name, values)
+            weight = model.get(at_centre, model.factors[name].weight)
+            precision = weight * stand_ins.precision(model, name, at_centre)
+            total = total - xp.sum(precision * distance**2) / 2
+        return total + 0 * xp.sum(free)
 
 
 def find_effects(
@@ -221,29 +207,39 @@ def _layout(
     of_prior = normal.narrowest(coordinates, [coordinates.incidence[t] for t in terms], widest)
     if of_prior is None:
         return None
-    exact = [term for term in terms if not (term.site in group and _has_stand_in(model, term.site))]
-    is_real = all(model.sites[name].kind is Kind.REAL for name in group)
-    if not (
-        is_real and _is_quadratic(model, exact, group) and _stand_ins_are_quadratic(model, group)
-    ):
-        return of_prior if of_prior.steps == of_prior.width == 1 and len(group) == 1 else None
+    replaced = _needing_stand_ins(model, group, terms)
+    exact = [term for term in terms if term.site not in replaced]
+    if not all(_can_stand_in(model, name, group) for name in replaced):
+        return None
+    bounded = [name for name in group if model.sites[name].kind is not Kind.REAL]
+    if not _is_quadratic(model, exact, group) or any(t.node.depends_on(bounded) for t in exact):
+        return None
     of_all = normal.narrowest(
         coordinates, coordinates.incidence.values(), max(NARROW, of_prior.width)
     )
     return of_all if of_all or len(group) > 1 else of_prior
 
 
-def _has_stand_in(model: Model, name: str) -> bool:
-    return model.factors[name].family in _BY_LOCATION_AND_SCALE
+def _needing_stand_ins(model: Model, group: Sequence[str], terms: Sequence[Term]) -> list[str]:
+    """The sites of a group whose own statements are not normal in it."""
+
+    def is_normal(name: str) -> bool:
+        own = [term for term in terms if term.site == name]
+        return model.sites[name].kind is Kind.REAL and _is_quadratic(model, own, group)
+
+    return [name for name in group if not is_normal(name)]
 
 
-def _stand_ins_are_quadratic(model: Model, group: Collection[str]) -> bool:
-    for name in filter(partial(_has_stand_in, model), group):
-        parameters = model.factors[name].parameters
-        loc, scale = degree(model.be, [parameters["loc"], parameters["scale"]], group)
-        if loc > 1 or scale > 0:
-            return False
-    return True
+def _can_stand_in(model: Model, name: str, group: Collection[str]) -> bool:
+    """Whether a site has a stand-in whose location is affine in the unconstrained group."""
+    if not stand_ins.exists(model, name):
+        return False
+    parameters = model.factors[name].parameters
+    if model.sites[name].kind is not Kind.REAL:
+        return not any(node.depends_on(group) for node in parameters.values())
+    bounded = [other for other in group if model.sites[other].kind is not Kind.REAL]
+    loc = parameters["loc"]
+    return degree(model.be, [loc], group)[0] <= 1 and not loc.depends_on(bounded)
 
 
 def _is_quadratic(model: Model, terms: Sequence[Term], group: Collection[str]) -> bool:

@@ -62,6 +62,10 @@ def read(host: Host, statement: Statement, site: Site | None) -> dict[str, Any]:
         fields |= support_ends(host, innermost(law.support))
     for name in statement.family.parameters if statement.family else ():
         fields[f"parameter {name}"] = getattr(law, name)
+    if site is not None and site.kind is Kind.REAL and not (statement.family or law.event_shape):
+        # They prove nothing about an unknown class, but they do say roughly where it lies.
+        for name in sorted({"loc", "scale"} & vars(law).keys()):
+            fields[f"parameter {name}"] = getattr(law, name)
     if site is not None and site.kind is Kind.SUBSET:
         fields |= {f"parameter {name}": x for name, x in _subset_parameters(host, law).items()}
     if site is not None and site.kind is Kind.COUNTS and total is None:

@@ -20,6 +20,7 @@ class Family(Enum):
     GAMMA = "Gamma Chi2", "concentration rate"
     INVERSE_GAMMA = "InverseGamma", "concentration rate"
     EXPONENTIAL = "Exponential", "rate"
+    HALF = "HalfNormal HalfCauchy", "scale"
     BETA = "Beta", "concentration1 concentration0"
     UNIFORM = "Uniform", "low high"
     DIRICHLET = "Dirichlet", "concentration"

@@ -15,11 +15,14 @@ from exactdraw.gibbs.tuning.numpy_backend import NUMPY
 from exactdraw.gibbs.updates.independent import Mixture
 
 _ROUNDS = 4
+_MOST_ROUNDS = 10
+"""For a target with several modes, which is likely to have other surprises."""
+_FLATTENING = 0.6
 _DRAWS_PER_DIMENSION = 128
 _LEAST_DRAWS = 512
-_EM_STEPS = 12
+_EM_STEPS = 6
 # A component keeps this share of the proposals, however light it seems.
-_LEAST_SHARE = 0.02
+_LEAST_SHARE = 0.03
 # The sample explores the tails with this share of its draws, which are this many times as wide.
 _WIDE_SHARE = 0.3
 _WIDENING = 2.0
@@ -75,9 +78,9 @@ def explore(
     sources = []
     points = np.zeros((0, guess.centres.shape[1]))
     log_density = np.zeros(0)
-    fitted = richer = guess
-    for _ in range(_ROUNDS):
-        sources.append(_widened(richer))
+    fitted = scout = guess
+    for round_ in range(1, _MOST_ROUNDS + 1):
+        sources.append(_widened(scout))
         new = sources[-1].draw(NUMPY, rng, count)
         points = np.concatenate([points, new])
         log_density = np.concatenate([log_density, log_densities(new)])
@@ -86,9 +89,12 @@ def explore(
         if sample.effective_size < _HOPELESS * len(points):
             break
         fitted = _fit(fitted, sample)
-        if sample.effective_size > _AMPLE * len(points):
+        is_simple = len(guess.centres) == 1
+        if is_simple and (round_ == _ROUNDS or sample.effective_size > _AMPLE * len(points)):
             break
-        richer = enriched(fitted, sample, len(fitted.centres) + 2)
+        # A flattened target leads the next draws along arms and ridges.
+        flattened = sample._replace(log_density=_FLATTENING * log_density)
+        scout = enriched(scout, flattened, len(scout.centres) + 2)
     return fitted, sample
 
 
@@ -99,6 +105,8 @@ def enriched(proposal: Any, sample: Sample, components: int) -> Any:
         return mixture(
             np.exp(proposal.log_weights[kept]), proposal.centres[kept], _covariances(proposal)[kept]
         )
+    if not sample.effective_size > 1:
+        return padded(proposal, components)
     for _ in range(components - len(proposal.centres)):
         log_ratio = sample.log_density - proposal.log_prob(NUMPY, sample.points)
         worst = sample.points[np.argmax(log_ratio + sample.log_density - sample.log_source)]
@@ -110,7 +118,7 @@ def enriched(proposal: Any, sample: Sample, components: int) -> Any:
             np.vstack([proposal.centres, centre]),
             np.concatenate([covariances, covariances[[nearest]]]),
         )
-    return _fit(proposal, sample) if sample.effective_size > 1 else proposal
+    return _fit(proposal, sample)
 
 
 def padded(proposal: Any, components: int) -> Any:

@@ -131,9 +131,9 @@ class Tuner:
         self.window = []
 
     def settle(self) -> bool:
-        """Whether the last window mixed well. If not, lengthen or repeat the trajectories."""
+        """Lengthen or repeat the trajectories if that may help, and say whether tuning is over."""
         positions = self._stack("position")
-        was_held_back = self._most_steps * self._step_size < self._length
+        was_held_back = self._most_steps < min(self._length / self._step_size, _MOST_STEPS)
         self._most_steps = _MOST_STEPS
         centres = self._slowest(positions)
         self.correlation = max(
@@ -146,6 +146,8 @@ class Tuner:
             return True
         if was_held_back:
             return False
+        if self._trajectories * self._length > self._step_size * _MOST_STEPS / 2:
+            return True  # More of the same would cost too much. Another kind of update must help.
         if centres > _CORRELATION + 0.25 and self._length < 2 * math.pi:
             self._length *= 2
         else:
@@ -338,7 +340,8 @@ class Tuner:
         options = [] if is_multimodal else [(unused, alone)]
         escape = 0.0 if is_multimodal else (1 - self.correlation) / self._trajectories
         least = len(fitted.centres)
-        for count in [components] if components else [least, least + _EXTRA_COMPONENTS]:
+        richer = least + _EXTRA_COMPONENTS * (3 if is_multimodal else 1)
+        for count in [components] if components else [least, richer]:
             mixture = proposal.enriched(fitted, sample, count)
             own_costs = costs._replace(batch=costs.batch * (1 + _COMPONENT_COST * count))
             best = schedule.with_proposals(
