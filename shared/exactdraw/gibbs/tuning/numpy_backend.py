@@ -4,6 +4,7 @@ The pilot run then compiles only the density, and not the samplers around it.
 """
 
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any, cast
 
 import numpy as np
@@ -30,6 +31,10 @@ class _NumPyBackend:
 
     def normal(self, key: np.random.Generator, shape: tuple[int, ...], like: Any) -> np.ndarray:
         return key.standard_normal(shape)
+
+    def prefix(self, combine: Callable[..., Any], first: Any, rest: Any) -> Any:
+        combined = accumulate(zip(*rest, strict=True), combine, initial=first)
+        return tuple(map(np.stack, zip(*combined, strict=True)))
 
     def while_loop(
         self, unfinished: Callable[..., Any], step: Callable[..., Any], state: Any
