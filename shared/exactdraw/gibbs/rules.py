@@ -260,7 +260,8 @@ def _targets(planning: Planning, names: Sequence[str]) -> list[Target]:
 def _alike(model: Model, names: Sequence[str]) -> list[list[str]]:
     """Groups that one update moves as a vector: all scalars, and the sites of a Python loop."""
     groups = defaultdict(list)
-    linked = {parent for name in names for parent in model.support_parents(name)}
+    # A site goes alone if it moves the support, or the mass beyond an edge, of another.
+    linked = {parent for name in names for parent in model.transform_parents(name)}
     for name in names:
         site = model.sites[name]
         if model.opaque or (name in linked or model.support_parents(name)):

@@ -36,6 +36,8 @@ def edges_of(be: Backend, factor: Factor, dtype: Any) -> list[Edge]:
     family = factor.family
     if family not in (Family.GAMMA, Family.INVERSE_GAMMA, Family.BETA, Family.DIRICHLET):
         return []
+    if any(node.depends_on(factor.value.inputs) for node in factor.parameters.values()):
+        return []  # In a chain, each element's tail would depend on how deep the last one lies.
     info = be.xp.finfo(dtype)
     tiny = 1024 * float(info.smallest_normal)
     gap = 8 * float(info.eps)
