@@ -164,7 +164,7 @@ class Kernel(MCMCKernel):
         signature = host.signature()
         if signature is None:
             return None, self._build(Model(host), siblings)
-        signature = (signature, tuple(siblings or ()))
+        signature = (signature, None if siblings is None else tuple(siblings))
         if self._latest is None or self._latest[0] != signature:
             with outside_traces():
                 probe = start.verified(Model(host), jax.random.key(0))
@@ -173,7 +173,8 @@ class Kernel(MCMCKernel):
 
     def _build(self, model: Model, siblings: Values | None, probe: Any = None) -> Sampler:
         names = [name for name in model.sites if name not in (siblings or ())]
-        return Sampler(model, self.plan, names, Nuts, probe)
+        pilot = probe is not None and siblings is None
+        return Sampler(model, self.plan, names, Nuts, probe, pilot=pilot)
 
     def _sweep(
         self, schedule: Schedule, arguments: Any, siblings: Values | None

@@ -37,10 +37,11 @@ def explain(kernel: MCMCKernel, *args: Any, **kwargs: Any) -> str:
         steps  (4,)   ARS      4 elements coupled by cumsum, updated one at a time
     """
     model = Model(NumPyroHost(blocks.model_of(kernel), args, kwargs))
+    is_alone = not isinstance(kernel, Gibbs)
 
     def assign(kernel: MCMCKernel, names: Sequence[str]) -> list[Assignment]:
         if isinstance(kernel, Kernel):
-            return Sampler(model, kernel.plan, names, Nuts).assignments()
+            return Sampler(model, kernel.plan, names, Nuts, pilot=is_alone).assignments()
         if not isinstance(kernel, Gibbs):
             return [Assignment(type(kernel).__name__, names, blocks.BY_USER)]
         shares = zip(kernel.blocks, share_out(kernel, names, (args, kwargs)), strict=True)

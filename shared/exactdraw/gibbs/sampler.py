@@ -37,10 +37,17 @@ class Sampler:
         names: the sites to update. Other kernels see to the rest.
         nuts: makes the host's NUTS an update.
         probe: the model's probe, if Python can read its data.
+        pilot: whether there will be a pilot run, which needs the whole model and concrete data.
     """
 
     def __init__(
-        self, model: Model, plan: Plan, names: Sequence[str], nuts: Any, probe: Probe | None = None
+        self,
+        model: Model,
+        plan: Plan,
+        names: Sequence[str],
+        nuts: Any,
+        probe: Probe | None = None,
+        pilot: bool = True,
     ) -> None:
         self.model = model
         self.names = list(names)
@@ -52,7 +59,7 @@ class Sampler:
         self._compiled: dict[Any, Any] = {}
         self._is_decided = False
         self._rescues: list[Values] | None = None
-        self.settings = Settings(pilot=model.is_concrete and len(names) == len(model.sites))
+        self.settings = Settings(pilot=pilot)
         """The first chain decides them, so that all chains have states of one structure."""
 
     def sweep(self, settings: Settings | None = None) -> Sweep:
