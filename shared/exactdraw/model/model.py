@@ -163,12 +163,6 @@ class Model:
         """The values of a node, if it is a constant that Python can read."""
         return graph.known(self.be, node)
 
-    @property
-    def is_concrete(self) -> bool:
-        """Whether Python can read the data, which it cannot while the host traces them."""
-        nodes = graph.ancestry(factor.log_prob for factor in self.factors.values())
-        return all(self.be.is_concrete(node.value) for node in nodes)
-
     @cached_property
     def has_gradient(self) -> bool:
         """Whether the host can differentiate the density, as it cannot a call into NumPy."""
@@ -280,13 +274,19 @@ class Model:
                 yield Term(edges.tail_mass(self.be, edge, factor.value), name, Role.EDGE)
 
     def _limits(self, name: str) -> Iterable[Limit]:
-        """All that may fail. Every update keeps a latent site within ends that are constants."""
+        """All that may fail."""
         factor = self.factors[name]
         yield from factor.constraints
-        if factor.low and (factor.observed or factor.low.inputs):
+        if factor.low and not self._is_kept_within(name, factor.low):
             yield Limit(factor.low, factor.value)
-        if factor.high and (factor.observed or factor.high.inputs):
+        if factor.high and not self._is_kept_within(name, factor.high):
             yield Limit(factor.value, factor.high)
+
+    def _is_kept_within(self, name: str, end: Node) -> bool:
+        """Whether every update respects an end. Those of discrete sites must read it in Python."""
+        if name not in self.sites or end.inputs:
+            return False
+        return self.sites[name].kind in CONTINUOUS or self.known(end) is not None
 
     def _wall(self, limit: Limit, weight: Node) -> Node:
         def select(condition: Node, if_true: Node, otherwise: Node) -> Node:

@@ -82,6 +82,8 @@ def verified(model: Model, key: Key) -> Probe:
 def search(probe: Probe, key: Key, given: Values) -> list[Values]:
     """Dispersed values of positive density that keep the `given` ones, the most probable first."""
     model = probe.model
+    if outside := [name for name, value in given.items() if _is_outside(model, name, value)]:
+        raise refusals.no_start(outside, given)
     rng = np.random.default_rng(model.host.seed(key))
     runs = _simulate(model, key, rng, given)
     pool = [_settled(model, run.values) for run in runs]
@@ -165,6 +167,13 @@ def _settled(model: Model, values: Values, clip: bool = True) -> Values:
             value = xp.where(xp.abs(value) < math.pi, value, (value + math.pi) % math.tau - math.pi)
         found[name] = be.asarray(value, model.like, dtype=site.dtype)
     return found
+
+
+def _is_outside(model: Model, name: str, value: Array) -> bool:
+    """Whether a value is beyond the site's bounds. An angle is wrapped instead."""
+    low, high = model.intervals[name]
+    array = model.be.to_numpy(value)
+    return model.sites[name].kind is not Kind.ANGLE and bool(np.any((array < low) | (array > high)))
 
 
 def _total(run: Simulation) -> float:
