@@ -74,6 +74,7 @@ def _statistics(chains: list[dict[str, Any]], shape: tuple[int, int]) -> dict[st
             stats["diverging"] = torch.zeros(shape, dtype=torch.bool)
             for row, chain in zip(stats["diverging"], chains, strict=True):
                 row[chain[name]] = True
-        elif isinstance(first, list):
+        elif isinstance(first, list) and all(name in chain for chain in chains):
+            # Each chain has its own pilot run, so they may not all have made the same moves.
             stats[name] = torch.tensor([chain[name] for chain in chains])
     return stats
