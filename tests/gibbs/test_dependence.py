@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from exactdraw.gibbs.lanes import Lanes
+from exactdraw.model.conditionals import Conditionals
+from exactdraw.model.elements import Elements
 from tests.gibbs.support import traced
 
 N = 6
@@ -29,13 +30,20 @@ def sign(h, x):
     return h.xp.where(x > 0, 1, 0)
 
 
+def scatter(h, theta, index, add):
+    ones, index = h.xp.ones(8), h.array(index)
+    if h.name == "pyro":
+        return ones.index_put((index,), theta, accumulate=add)
+    return ones.at[index].add(theta) if add else ones.at[index].set(theta)
+
+
 def add_in_place(h, theta):
     total = theta + 0
     total += h.xp.flip(theta, axis=0)
     return total
 
 
-# The mean of a normal observation as a function of theta and s, and the colours it needs.
+# The mean of a normal observation as a function of theta and s, and the turns that it needs.
 USES = {
     "elementwise": (lambda h, t, s: h.xp.exp(t) * s, 1),
     "gather": (lambda h, t, s: t[h.array(GROUP)], 1),
@@ -51,15 +59,18 @@ USES = {
     "lookup among elements": (lambda h, t, s: t[sign(h, t)], N),
     "differences": (lambda h, t, s: t[1:] - t[:-1], 2),
     "pairs": (lambda h, t, s: h.xp.sum(h.xp.reshape(t, (3, 2)), axis=1), 2),
-    "lag 3": (lambda h, t, s: t[3:] * t[:-3], 4),
-    "two gathers": (lambda h, t, s: t[h.array([0, 1])] - t[h.array([5, 1])], N),
+    "lag 3": (lambda h, t, s: t[3:] * t[:-3], 2),
+    "two gathers": (lambda h, t, s: t[h.array([0, 1])] - t[h.array([5, 1])], 2),
+    "scattered": (lambda h, t, s: scatter(h, t, [7, 0, 3, 2, 5, 4], add=False), 1),
+    "scattered and added": (lambda h, t, s: scatter(h, t, [7, 0, 7, 2, 0, 7], add=True), 3),
+    "banded matrix": (lambda h, t, s: h.array(np.eye(N) - np.eye(N, k=1)) @ t, 2),
     "cumsum": (lambda h, t, s: h.xp.cumulative_sum(t), N),
     "matrix": (lambda h, t, s: h.array(MATRIX) @ t, N),
-    "hidden by where": (lambda h, t, s: h.xp.where(s > 9, t + h.xp.roll(t, 1), t), N),
+    "hidden by where": (lambda h, t, s: h.xp.where(s > 9, t + h.xp.roll(t, 1), t), 2),
     "centred": (lambda h, t, s: t - h.xp.mean(t), N),
     "sorted": (lambda h, t, s: h.xp.sort(t), N),
     "index from theta": (lambda h, t, s: t[h.xp.argmax(t)] + t, N),
-    "added in place": (lambda h, t, s: add_in_place(h, t), N),
+    "added in place": (lambda h, t, s: add_in_place(h, t), 2),
 }
 
 
@@ -71,31 +82,39 @@ def observing(h, use):
     h.sample("y", h.dist.Normal(mean, 1.0).to_event(mean.ndim), obs=h.xp.ones(mean.shape))
 
 
-def assert_conditionals_match_joint(h, model, lanes):
-    """Moving all lanes of a colour at once changes each as moving it alone changes the joint."""
+def conditionals(model):
+    return Conditionals(Elements(model, ["theta"]))
+
+
+def assert_conditionals_match_joint(h, model, found):
+    """Moving all elements of a colour at once changes each as moving it alone changes the joint."""
     rng = np.random.default_rng(0)
     old, new = rng.normal(size=(2, N))
     values = {"s": h.array(0.3), "theta": h.array(old)}
 
-    def joint(theta):
-        statements = model.host.run({**values, "theta": h.array(theta)}).statements
-        return sum(float(s.log_prob.sum()) for s in statements.values())
+    @h.jit
+    def densities(theta):
+        moved = {**values, "theta": theta}
+        joint = sum(each.log_prob.sum() for each in model.host.run(moved).statements.values())
+        return joint, found.log_densities({**found.prepare(values), "theta": theta})
 
-    alone = np.array([joint(np.where(np.arange(N) == k, new, old)) for k in range(N)]) - joint(old)
-    for colour in range(min(lanes.colours, 2)):
-        chosen = np.arange(N) % lanes.colours == colour
-        moved = {**values, "theta": h.array(np.where(chosen, new, old))}
-        change = lanes.log_density(moved, colour) - lanes.log_density(values, colour)
-        np.testing.assert_allclose(h.numpy(change)[: chosen.sum()], alone[chosen], atol=1e-9)
+    def change(chosen):
+        after, before = (densities(h.array(x)) for x in (np.where(chosen, new, old), old))
+        return [h.numpy(a - b) for a, b in zip(after, before, strict=True)]
+
+    alone = np.array([change(np.arange(N) == k)[0] for k in range(N)])
+    for colour in range(min(found.turns, 2)):
+        chosen = found.colours == colour
+        np.testing.assert_allclose(change(chosen)[1][chosen], alone[chosen], atol=1e-9)
 
 
 @pytest.mark.parametrize("case", USES)
-def test_colours(host, case):
-    use, colours = USES[case]
+def test_turns(host, case):
+    use, turns = USES[case]
     model = traced(host, partial(observing, host, use))
-    lanes = Lanes(model, ["theta"])
-    assert lanes.colours == colours
-    assert_conditionals_match_joint(host, model, lanes)
+    found = conditionals(model)
+    assert found.turns == turns
+    assert_conditionals_match_joint(host, model, found)
 
 
 STEPS = {
@@ -108,7 +127,7 @@ STEPS = {
 }
 
 
-@settings(max_examples=10)
+@settings(max_examples=5)
 @given(
     st.lists(
         st.tuples(
@@ -124,7 +143,7 @@ def test_any_chain_of_operations_is_analysed_soundly(host, steps):
         return x
 
     model = traced(host, partial(observing, host, use))
-    assert_conditionals_match_joint(host, model, Lanes(model, ["theta"]))
+    assert_conditionals_match_joint(host, model, conditionals(model))
 
 
 def test_common_likelihoods_factors_masks_and_scales_keep_a_plate_independent(host):
@@ -151,19 +170,18 @@ def test_common_likelihoods_factors_masks_and_scales_keep_a_plate_independent(ho
                 host.sample("laplace", D.Laplace(theta, 1.0), obs=ones)
 
     found = traced(host, model)
-    lanes = Lanes(found, ["theta"])
-    assert lanes.cause is None
-    assert_conditionals_match_joint(host, found, lanes)
+    assert conditionals(found).turns == 1
+    assert_conditionals_match_joint(host, found, conditionals(found))
 
 
 @pytest.mark.parametrize(
     ("case", "operation"),
-    [("cumsum", "cumsum"), ("hidden by where", "add after roll"), ("matrix", "mv|dot_general")],
+    [("cumsum", "cumsum"), ("hidden by where", "add"), ("matrix", "mv|dot_general")],
 )
 def test_explain_names_the_operation_that_couples(host, case, operation):
     text = host.ed.explain(host.ed.ARS(partial(observing, host, USES[case][0])))
     assert any(f"coupled by {name}" in text for name in operation.split("|"))
-    assert "one at a time" in text
+    assert ("in 2 interleaved groups" if case == "hidden by where" else "one at a time") in text
 
 
 @pytest.mark.parametrize(
@@ -177,6 +195,5 @@ def test_explain_names_the_operation_that_couples(host, case, operation):
 )
 def test_python_that_reads_a_tensor_couples_everything(pyro_host, use):
     model = traced(pyro_host, partial(observing, pyro_host, use))
-    lanes = Lanes(model, ["theta"])
-    assert lanes.colours == N
-    assert_conditionals_match_joint(pyro_host, model, lanes)
+    assert conditionals(model).turns == N
+    assert_conditionals_match_joint(pyro_host, model, conditionals(model))

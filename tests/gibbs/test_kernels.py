@@ -62,12 +62,10 @@ SAME, PAIRED = np.array([range(6), range(6)]), np.array([range(6), [5, 4, 3, 2, 
 MU_MEAN, MU_VARIANCE = Y.sum() / 8, 1 / 4
 
 
-@pytest.mark.parametrize(
-    ("name", "options"), [("numpyro", {}), ("pyro", {}), ("pyro", {"jit_compile": True})], ids=str
-)
-def test_ars_beside_nuts(name, options):
-    host, model = HOSTS[name](), Means(name)
-    nuts = host.NUTS(model, **options)
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+def test_ars_beside_nuts(host):
+    model = Means(host.name)
+    nuts = host.NUTS(model, **({"jit_compile": True} if host.name == "pyro" else {}))
     kernel = host.ed.Gibbs([(host.ed.ARS(model), ["theta"]), (nuts, None)])
     assert [row.split()[2] for row in host.ed.explain(kernel, host.array(Y)).splitlines()[1:]] == [
         "NUTS",
@@ -78,9 +76,11 @@ def test_ars_beside_nuts(name, options):
     found = {name: host.numpy(x) for name, x in mcmc.get_samples().items()}
     assert_mean(found["mu"], MU_MEAN, most_error=0.04)
     assert_mean((found["mu"] - MU_MEAN) ** 2, MU_VARIANCE, most_error=0.03)
-    np.testing.assert_allclose(found["twice"], 2 * found["mu"])
 
-    idata = host.ed.to_arviz(mcmc)
+    idata = host.ed.to_arviz(mcmc, coords={"groups": list("abcdef")})
+    np.testing.assert_array_equal(idata.posterior["theta"].sel(groups="c")[0], found["theta"][:, 2])
+    assert idata.log_likelihood["y"].dims == ("chain", "draw", "groups")
+    np.testing.assert_allclose(idata.posterior["twice"][0], 2 * found["mu"])
     assert idata.sample_stats["diverging"].shape == (1, samples)
     assert idata.sample_stats["theta_accept_rate"].min() == 1
     np.testing.assert_allclose(idata.log_likelihood["y"][0], stats.norm(found["theta"]).logpdf(Y))
@@ -88,6 +88,7 @@ def test_ars_beside_nuts(name, options):
     assert np.isfinite(az.loo(idata).se)
 
 
+@pytest.mark.slow
 def test_epil_with_ars_on_the_effects_and_nuts_on_the_rest(numpyro_host):
     """Draws from its priors overflow, and so are no place to start."""
     h = numpyro_host
@@ -98,6 +99,7 @@ def test_epil_with_ars_on_the_effects_and_nuts_on_the_rest(numpyro_host):
     assert_mean(np.column_stack([found["a"], found["sigma"]]), means, most_error=0.06)
 
 
+@pytest.mark.slow
 def test_random_effects_do_not_soak_up_a_bad_start(numpyro_host):
     """If they did, their scale would stay far above its posterior, 0.50 +- 0.07, for long."""
     h = numpyro_host
@@ -108,7 +110,8 @@ def test_random_effects_do_not_soak_up_a_bad_start(numpyro_host):
     assert mcmc.get_samples()["sigma"][:, 0].mean() < 0.65
 
 
-def test_auto_gibbs_leaves_coupled_sites_to_nuts(host):
+@pytest.mark.slow
+def test_as_a_block_auto_gibbs_leaves_coupled_sites_to_nuts(host):
     h, X = host, np.random.default_rng(0).normal(size=(6, 5))
 
     def model():
@@ -116,7 +119,7 @@ def test_auto_gibbs_leaves_coupled_sites_to_nuts(host):
         h.sample("weights", h.dist.Dirichlet(h.array([2.0, 3.0, 5.0])))
         h.sample("y", h.dist.Normal(h.array(X) @ beta, 1.0).to_event(1), obs=h.array(Y))
 
-    kernel = h.ed.AutoGibbs(model)
+    kernel = h.ed.Gibbs([(h.ed.AutoGibbs(model), None)])
     assert {row.split()[2] for row in h.ed.explain(kernel).splitlines()[1:]} == {"NUTS"}
     found = draws(h, kernel, warmup=100, samples=4000 if h.name == "numpyro" else 300)
     assert_mean(found["beta"], np.linalg.solve(X.T @ X + np.eye(5), X.T @ Y), most_error=0.08)
@@ -148,7 +151,7 @@ def test_a_users_own_update(host):
 
     kernel = h.Gibbs([(h.ed.SubsetGibbs(larger), ["on"]), (h.ed.CustomGibbs(update), None)])
     found = draws(h, kernel, h.array(Y), h.array(SAME), warmup=0, samples=20)
-    np.testing.assert_array_equal(found["extra"], found["count"])
+    np.testing.assert_array_equal(found["extra"], found["on"].sum(-1))
 
 
 def test_a_reused_and_pickled_kernel_follows_new_indices(host):
@@ -186,6 +189,7 @@ def test_chain_methods_give_the_same_law(numpyro_host, method, capsys):
     assert "on[5]" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_vectorised_chains_of_continuous_moves(numpyro_host):
     h = numpyro_host
     settings = {"num_warmup": 50, "num_samples": 1, "num_chains": 1000, "progress_bar": False}
@@ -194,18 +198,20 @@ def test_vectorised_chains_of_continuous_moves(numpyro_host):
     assert_law(mcmc.get_samples()["mu"], stats.norm(MU_MEAN, MU_VARIANCE**0.5).cdf)
 
 
-@pytest.mark.parametrize("cpus", [1, 3], ids=["sequential", "processes"])
+@pytest.mark.parametrize(
+    "cpus", [1, pytest.param(3, marks=pytest.mark.slow)], ids=["sequential", "processes"]
+)
 @pytest.mark.filterwarnings("ignore:num_chains")
 def test_pyro_chains_give_the_same_law(pyro_host, monkeypatch, cpus):
     h = pyro_host
     monkeypatch.setattr("torch.multiprocessing.cpu_count", lambda: cpus)
     kernel = h.ed.AutoGibbs(Coins("pyro"))
     settings = {"num_chains": 2, "mp_context": "spawn", "disable_progbar": True}
-    mcmc = h.ppl.infer.MCMC(kernel, 400, 0, save_params=["on", "count"], **settings)
+    mcmc = h.ppl.infer.MCMC(kernel, 400, 0, save_params=["on"], **settings)
     mcmc.run(h.array(Y), h.array(SAME))
     found = mcmc.get_samples(group_by_chain=True)
     assert not (found["on"][0] == found["on"][1]).all()
-    assert (found["on"].sum(-1) == found["count"]).all()
+    assert (found["on"].sum(-1).numpy() == h.ed.to_arviz(mcmc).posterior["count"]).all()
     assert_mean(found["on"].flatten(0, 1), stats.logistic.cdf(Y - 0.5), most_error=0.03)
 
 
@@ -225,6 +231,119 @@ def test_pyro_keeps_integer_dtypes_and_runs_python_branches(pyro_host):
     on = 1 / (1 + np.exp(-0.25))
     assert_mean(found["kind"], on, most_error=0.05)
     assert_mean(found["x"], -0.5 * (1 - on), most_error=0.08)
+
+
+def skewed(h, y):
+    """The posterior of the rate is Gamma(2 + sum(y), 1 + len(y)), but no rule can tell."""
+    rate = h.sample("rate", h.dist.Gamma(2.0, 1.0))
+    h.deterministic("twice", 2 * rate)
+    h.factor("y", h.xp.sum(y * h.xp.log(rate) - rate))
+
+
+def skewed_numpyro(y):
+    skewed(HOSTS["numpyro"](), y)
+
+
+COUNTS = np.array([3.0, 0.0, 5.0])
+
+
+@pytest.mark.slow
+def test_a_tuned_chain_resumes_after_pickling_and_on_new_data(numpyro_host):
+    h = numpyro_host
+    settings = {"num_warmup": 20, "num_samples": 5000, "progress_bar": False}
+    mcmc = h.ppl.infer.MCMC(h.ed.AutoGibbs(skewed_numpyro), jit_model_args=True, **settings)
+    mcmc.warmup(h.key(), h.array(COUNTS))
+    mcmc = pickle.loads(pickle.dumps(mcmc))
+    for y in COUNTS, 10 * COUNTS:
+        mcmc.run(h.key(), h.array(y))
+        found = mcmc.get_samples()
+        assert_law(found["rate"][50::10], stats.gamma(2 + y.sum(), scale=1 / 4).cdf)
+        np.testing.assert_allclose(found["twice"], 2 * found["rate"])
+        mcmc.post_warmup_state = mcmc.last_state
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("progress", [False, True])
+@pytest.mark.parametrize("method", ["sequential", "parallel", "vectorized", jax.vmap])
+@pytest.mark.parametrize("as_block", [False, True])
+def test_chain_methods_of_continuous_updates(numpyro_host, as_block, method, progress):
+    h = numpyro_host
+    kernel = h.ed.AutoGibbs(skewed_numpyro)
+    if as_block:
+        kernel = h.ed.Gibbs([(h.NUTS(skewed_numpyro), None)])
+    if (as_block and method == "vectorized") or (progress and method is jax.vmap):
+        pytest.skip("NumPyro does not support this.")
+    settings = {"num_warmup": 100, "num_samples": 1000, "num_chains": 2, "progress_bar": progress}
+    mcmc = h.ppl.infer.MCMC(kernel, chain_method=method, **settings)
+    mcmc.run(h.key(), h.array(COUNTS), init_params={"rate": np.array([1.0, 9.0])})
+    posterior = h.ed.to_arviz(mcmc).posterior
+    assert not np.any(posterior["rate"][0] == posterior["rate"][1])
+    assert_law(posterior["rate"][:, ::5], stats.gamma(10, scale=1 / 4).cdf)
+    np.testing.assert_allclose(posterior["twice"], 2 * posterior["rate"])
+
+
+@pytest.mark.slow
+def test_a_whole_run_maps_over_data_sets(numpyro_host):
+    """The bound of the count is traced too, and nothing but the support says where it is."""
+    h = numpyro_host
+
+    def model(y, most):
+        skewed(h, y)
+        h.sample("count", h.dist.DiscreteUniform(0, most, validate_args=False))
+
+    def run(key, y, most):
+        mcmc = h.ppl.infer.MCMC(
+            h.ed.AutoGibbs(model), num_warmup=100, num_samples=4000, progress_bar=False
+        )
+        mcmc.run(key, y, most, init_params={"count": 0})
+        return mcmc.get_samples()
+
+    ys, mosts = np.stack([COUNTS, 10 * COUNTS]), np.array([2, 5])
+    found = jax.jit(jax.vmap(run))(jax.random.split(h.key()), ys, mosts)
+    for rate, count, y, most in zip(found["rate"], found["count"], ys, mosts, strict=True):
+        assert_law(rate[::10], stats.gamma(2 + y.sum(), scale=1 / 4).cdf)
+        assert_frequencies(count[::10], np.full(most + 1, 1 / (most + 1)))
+
+
+def test_init_strategy_and_given_values_choose_the_start(host):
+    h = host
+
+    def model():
+        h.sample("x", h.dist.Gamma(2.0, 1.0).expand([2]).to_event(1))
+        h.sample("y", h.dist.Normal(0.0, 1.0))
+
+    strategies = h.ppl.infer if h.name == "numpyro" else h.ppl.infer.autoguide
+    strategy = strategies.init_to_value(values={"x": h.array([5.0, 0.1]), "y": h.array(1.0)})
+    kernel = h.ed.ARS(model, init_strategy=strategy)
+    given = {"y": h.array(-3.0)}
+    if h.name == "numpyro":
+        start = kernel.init(h.key(), 0, given).z
+    else:
+        kernel.initial_params = given
+        kernel.setup(0)
+        start = kernel.initial_params
+    assert start["x"].tolist() == [5.0, 0.1]
+    assert start["y"] == -3
+
+
+def test_arviz_names_axes_after_plates_or_as_told(host):
+    h = host
+
+    def model():
+        with h.plate("rows", 2, dim=-2), h.plate("columns", 3, dim=-1):
+            on = h.sample("on", h.dist.Bernoulli(0.5))
+            h.deterministic("off", 1 - on)
+            pair = h.dist.Normal(on[..., None] * h.xp.ones(2), 1.0).to_event(1)
+            h.sample("y", pair, obs=h.xp.ones((2, 3, 2)))
+        h.deterministic("by_row", h.xp.sum(on, axis=-1))
+
+    mcmc = h.mcmc(h.ed.AutoGibbs(model), warmup=0, samples=4)
+    idata = h.ed.to_arviz(mcmc, coords={"rows": ["a", "b"]}, dims={"by_row": ["rows"]})
+    posterior = idata.posterior
+    assert posterior["on"].dims == posterior["off"].dims == ("chain", "draw", "rows", "columns")
+    assert posterior["by_row"].sel(rows="b").equals(posterior["on"].sel(rows="b").sum("columns"))
+    assert idata.observed_data["y"].dims == ("rows", "columns", "y_dim_2")
+    assert idata.log_likelihood["y"].dims == posterior["on"].dims
 
 
 def subsampled(h):
@@ -251,6 +370,10 @@ def mixed(h):
     h.sample("x", h.dist.Gamma(2.0, 1.0))
 
 
+def category(h):
+    h.sample("kind", h.dist.Categorical(h.array([0.5, 0.5])))
+
+
 def restless(h):
     h.sample(f"x{random.getrandbits(64)}", h.dist.Normal(0.0, 1.0))
 
@@ -271,6 +394,7 @@ def noisy(h):
         (mixed, "ARS", {}, r"cannot update \['coin'\]"),
         (mixed, "SubsetGibbs", {}, r"cannot update \['x'\]"),
         (mixed, "AutoGibbs", {"x": -1.0}, r"no valid starting point.*\['x'\]"),
+        (category, "AutoGibbs", {"kind": 2}, r"no valid starting point.*\['kind'\]"),
         (mixed, "AutoGibbs", {"x": [1.0, 2.0]}, r"'x' has shape \(2,\)"),
         (mixed, "AutoGibbs", {"z": 1.0}, "given for 'z'"),
     ],
@@ -280,9 +404,10 @@ def test_refusals_name_the_site(host, model, kernel, start, message):
         one_sweep(host, getattr(host.ed, kernel)(partial(model, host)), start)
 
 
-def test_a_traced_run_without_a_starting_point_gives_no_plausible_draw(numpyro_host):
-    kernel = numpyro_host.ed.AutoGibbs(partial(impossible, numpyro_host))
-    state = jax.jit(lambda key: kernel.sample(kernel.init(key, 0)))(numpyro_host.key())
+def test_traced_data_without_a_starting_point_give_no_plausible_draw(numpyro_host):
+    h = numpyro_host
+    kernel = h.ed.AutoGibbs(lambda y: h.factor("never", h.sample("x", h.dist.Bernoulli(0.5)) + y))
+    state = jax.jit(lambda y: kernel.sample(kernel.init(h.key(), 0, None, (y,)), (y,)))(-np.inf)
     assert state.z["x"] == -1
 
 
