@@ -361,8 +361,8 @@ def impossible(h):
     h.factor("never", x - np.inf)
 
 
-def multinomial(h):
-    h.sample("counts", h.dist.Multinomial(3, h.array([0.5, 0.5])))
+def point_mass(h):
+    h.sample("point", h.dist.Delta(h.array(1.0)))
 
 
 def mixed(h):
@@ -389,7 +389,7 @@ def noisy(h):
         (branching, "AutoGibbs", {}, "'switch'.*branches|'extra'.*come and go"),
         (restless, "AutoGibbs", {}, "'x.*come and go"),
         (impossible, "AutoGibbs", {}, "no valid starting point.*'never'"),
-        (multinomial, "AutoGibbs", {}, "'counts' is a latent Multinomial"),
+        (point_mass, "AutoGibbs", {}, "'point' is a latent Delta"),
         (lambda h: None, "AutoGibbs", {}, "no latent site"),
         (mixed, "ARS", {}, r"cannot update \['coin'\]"),
         (mixed, "SubsetGibbs", {}, r"cannot update \['x'\]"),
