@@ -4,13 +4,16 @@ import copy
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import jax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Var, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 from numpyro.distributions import MaskedDistribution
+from numpyro.handlers import block
 from numpyro.infer import HMC, MCMC
+from numpyro.primitives import _PYRO_STACK
 
 _EMPTY = jax.make_jaxpr(lambda: ())().jaxpr
 
@@ -62,3 +65,11 @@ def with_potential(kernel: HMC, potential: Callable[..., Any]) -> HMC:
     fresh._potential_fn_gen = None
     fresh._init_fn = None
     return fresh
+
+
+def is_summing_out(has_key: bool) -> bool:
+    """Whether a site that is being drawn, with a key or without, runs under `infer_discrete`."""
+    return any(
+        type(handler).__name__ == "enum" and (not has_key or isinstance(outer, block))
+        for outer, handler in pairwise([None, *_PYRO_STACK])
+    )

@@ -1,7 +1,6 @@
 """Independent coins, given bounds on how many are on."""
 
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any, Self
 
 import jax
@@ -15,8 +14,6 @@ from numpyro.distributions import (
     constraints,
     kl_divergence,
 )
-from numpyro.handlers import block
-from numpyro.primitives import _PYRO_STACK
 
 from exactdraw.backend import Key, Shape
 from exactdraw.counts import arguments, information, inverse, pairs, support
@@ -25,6 +22,7 @@ from exactdraw.counts.law import Law
 from exactdraw_numpyro.backend import JAX
 from exactdraw_numpyro.constraints import BinaryCount
 from exactdraw_numpyro.distributions._coins import CoinDistribution, compiled, with_traced_bounds
+from exactdraw_numpyro.private import is_summing_out
 
 
 class TruncatedBernoulli(CoinDistribution):
@@ -105,7 +103,7 @@ class TruncatedBernoulli(CoinDistribution):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Enumeration passes over this site, so infer_discrete would return a draw from the prior.
-        if _is_summing_out(has_key=kwargs.get("rng_key") is not None):
+        if is_summing_out(has_key=kwargs.get("rng_key") is not None):
             self.enumerate_support()
         return super().__call__(*args, **kwargs)
 
@@ -238,14 +236,6 @@ class NonZeroBernoulli(TruncatedBernoulli):
             straight_through=straight_through,
             validate_args=validate_args,
         )
-
-
-def _is_summing_out(has_key: bool) -> bool:
-    """Whether a site that is being drawn, with a key or without, runs under `infer_discrete`."""
-    return any(
-        type(handler).__name__ == "enum" and (not has_key or isinstance(outer, block))
-        for outer, handler in pairwise([None, *_PYRO_STACK])
-    )
 
 
 def _law_of(d: TruncatedBernoulli | Independent) -> Law:

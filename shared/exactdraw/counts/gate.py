@@ -51,9 +51,9 @@ def tabulate(be: Backend, logits: Array, ones: int) -> Table:
     table = Table(order, [], [xp.ones_like(levels[0])])
     for odds in levels:
         totals = xp.cumulative_sum(odds * table.totals[-1], axis=-1)
-        factor = 1 / be.stop_gradient(totals)[:, -1:]
-        table.odds.append(odds * factor)
-        table.totals.append(totals * factor)
+        last = be.stop_gradient(totals[:, -1:])
+        table.odds.append(odds / last)
+        table.totals.append(totals / last)
     return table
 
 
