@@ -4,7 +4,7 @@ It finds the bulk of the posterior, tunes every update, and watches them. What i
 it reports, and the sampler then tries a safer plan. The sampling loop holds none of its code.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -126,8 +126,13 @@ class _Run:
         if has_labels and not self._tuners and len(starts) > 1:
             rivals = [self._try_out(values) for values in rivals_among(starts)]
             self._restart(max(rivals, key=lambda rival: rival[0])[1])
+        # Where other updates can move a block's sites, they find its bulk more safely than a climb.
+        moved = {name for update in self._pilot.steps for name in update.writes}
+        climbs = not moved.issuperset(name for block in self._tuners for name in block.sites)
+        if self._tuners and not climbs:
+            self._advance(_RIVAL_SWEEPS, self._pilot.steps)
         for tuner in self._tuners.values():
-            self._key, self._values = tuner.begin(self._key, [self._values, *starts[1:]])
+            self._key, self._values = tuner.begin(self._key, [self._values, *starts[1:]], climbs)
 
     def _try_out(self, values: Values) -> tuple[float, Values]:
         self._restart(values)
@@ -142,13 +147,13 @@ class _Run:
             update: init(self._key, values) for update, init in self._pilot.inits.items()
         }
 
-    def _advance(self, length: int) -> None:
+    def _advance(self, length: int, only: Iterable[Update] = ()) -> None:
         model = self._model
         self._draws = []
         self._discrepancies = []
         for _ in range(length):
             sweep = model.host.argument(np.array(self._sweeps, float), model.like)
-            for update in self._updates:
+            for update in only or self._updates:
                 if update in self._tuners:
                     self._key, self._values = self._tuners[update].step(
                         self._key, self._values, self._sweeps

@@ -202,6 +202,8 @@ def _layout(
     model: Model, group: Sequence[str], later: Collection[str], widest: int
 ) -> Layout | None:
     """Cells that hold the prior and, where they stay narrow, the likelihood too."""
+    if _skips_a_level(model, group) or any(not model.parents(n).isdisjoint(later) for n in group):
+        return None
     coordinates = Coordinates(model, group)
     terms = _prior_terms(model, group, later)
     of_prior = normal.narrowest(coordinates, [coordinates.incidence[t] for t in terms], widest)
@@ -218,6 +220,18 @@ def _layout(
         coordinates, coordinates.incidence.values(), max(NARROW, of_prior.width)
     )
     return of_all if of_all or len(group) > 1 else of_prior
+
+
+def _skips_a_level(model: Model, group: Collection[str]) -> bool:
+    """Whether a site outside the group lies between two of its members, so that no order suits."""
+    below: set[str] = set()
+    for name in model.sites:
+        parents = model.parents(name)
+        if name in group and not parents.isdisjoint(below):
+            return True
+        if name not in group and not parents.isdisjoint({*group, *below}):
+            below.add(name)
+    return False
 
 
 def _needing_stand_ins(model: Model, group: Sequence[str], terms: Sequence[Term]) -> list[str]:

@@ -25,6 +25,7 @@ class Evaluator:
         self._model = model = block.model
         self._pilot_length = pilot_length
         self.init = model.compile(target.collapse.init)
+        self._free_effects = model.compile(self._flatten_effects)
         self._enter = model.compile(self._enter_with_key)
         self._leave = model.compile(self._leave_with_key)
         self._value_and_grad = model.compile(self._joined_value_and_grad)
@@ -54,6 +55,10 @@ class Evaluator:
         )
         return key, values, integrals, float(discrepancy), [self._numpy(x) for x in free]
 
+    def free_effects(self, key: Key, values: Values) -> list[np.ndarray]:
+        """The unconstrained values of each group of effects."""
+        return [self._numpy(x) for x in self._free_effects(key, values)] if self._slopes else []
+
     def value_and_grad(
         self, context: Values, surrogates: Any, position: np.ndarray
     ) -> tuple[float, np.ndarray]:
@@ -75,6 +80,9 @@ class Evaluator:
             context, surrogates, self._vector(position), self._vector(free)
         )
         return self._numpy(slope)
+
+    def _flatten_effects(self, key: Key, values: Values) -> tuple[Array, ...]:
+        return tuple(group.coordinates.flatten(key, values) for group in self._target.effects)
 
     def _enter_with_key(self, key: Key, *arguments: Any) -> tuple[Key, Values, Array]:
         key, here = self._model.be.split(key)

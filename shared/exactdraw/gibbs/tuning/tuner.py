@@ -21,6 +21,7 @@ from exactdraw.trees import tree_map
 _SEARCH_WORK = 2**24
 _LEAST_STARTS = (3, 12)
 _RIVALS = 6
+_CLIMBS = 6
 _ACCEPTANCE = 0.8
 _CAUTIOUS_ACCEPTANCE = 0.93
 _EARLY_STEPS = 16
@@ -79,31 +80,25 @@ class Tuner:
         self._adaptations = 0
         self._integrals: Any = ()
 
-    def begin(self, key: Key, starts: Sequence[Values]) -> tuple[Key, Values]:
-        """Climb from the first of `starts`, or from several if they may lead to different modes."""
+    def begin(self, key: Key, starts: Sequence[Values], climbs: bool) -> tuple[Key, Values]:
+        """Fit the first metric at the first of `starts`, or at the best peak if it `climbs`."""
         target = self._target
-        self._set_surrogates(
-            [
-                surrogate.uninformed(g, np.ones(g.size), np.zeros(len(target.leading(k))))
-                for k, g in enumerate(target.effects)
-            ]
-        )
         has_labels = any(each.has_labels for each in target.collapse.integrals)
         rivals = []
-        for values in rivals_among(starts) if has_labels else starts[:1]:
-            self._integrals = self._evaluator.init(values)
-            key, values, height = self._climb(key, values)
+        for values in rivals_among(starts) if has_labels and climbs else starts[:1]:
+            self._restart(key, values)
+            key, values, height = self._climb(key, values) if climbs else (key, values, 0.0)
             rivals.append((height, values, self._integrals, self._surrogates))
         _, values, self._integrals, surrogates = max(rivals, key=lambda rival: rival[0])
         self._set_surrogates(surrogates)
+
         key, position = self._enter(key, values)
         if self._block.is_searched:
             least = int(np.clip(_SEARCH_WORK / target.work, *_LEAST_STARTS))
             self.modes = modes.search(self._density, self._positions(key, position, starts), least)
         if self.modes:
-            mode = self.modes[
-                self._rng.choice(len(self.modes), p=softmax([m.log_mass for m in self.modes]))
-            ]
+            masses = softmax([mode.log_mass for mode in self.modes])
+            mode = self.modes[self._rng.choice(len(self.modes), p=masses)]
         else:
             mode = modes.shape(self._density, position, target.dense, polish=target.has_mode)
         self._metric = metric.from_widths(mode.widths, mode.mixing, metric.basis_of(target))
@@ -218,15 +213,18 @@ class Tuner:
 
     # Learning
 
+    def _restart(self, key: Key, values: Values) -> None:
+        """Forget all, and standardise the effects by their priors alone."""
+        target = self._target
+        self._integrals = self._evaluator.init(values)
+        free = self._evaluator.free_effects(key, values)
+        zeros = [np.zeros(len(target.leading(k))) for k in range(len(free))]
+        self._set_surrogates(list(map(surrogate.uninformed, target.effects, free, zeros)))
+
     def _climb(self, key: Key, values: Values) -> tuple[Key, Values, float]:
         """Climb in rounds, as the integrals are accurate only near the values they last saw."""
         target = self._target
-        if target.effects:
-            key, position = self._enter(key, values)
-            key, _, (_, free) = self._leave(key, position, 0)
-            leading = [position[target.leading(k)] for k in range(len(free))]
-            self._set_surrogates(list(map(surrogate.uninformed, target.effects, free, leading)))
-        for _ in range(6):
+        for _ in range(_CLIMBS):
             key, position = self._enter(key, values)
             before = self._density(position)[0]
             if len(target.centred):
