@@ -69,7 +69,8 @@ class TorchDensity:
 
     def _directly(self, inputs: Sequence[Tensor]) -> Tensor:
         x = inputs[0]
-        return self._fn(*inputs).to(x.dtype).expand(x.shape)
+        value = self._fn(*inputs).to(x.dtype)
+        return value if value.shape == x.shape else value.expand(x.shape)
 
     def _by_points(self, inputs: Sequence[Tensor]) -> Tensor:
         columns = [x.reshape(-1) for x in torch.broadcast_tensors(*inputs)]

@@ -3,6 +3,8 @@
 Draws seldom go where the hull is low, so they alone would miss a heavy tail or a second mode.
 """
 
+import math
+
 import numpy as np
 
 from exactdraw.backend import Array, Backend
@@ -13,7 +15,7 @@ from exactdraw.envelope.target import NEGLIGIBLE, Target, column, evaluate, hori
 # Distances beyond each flank, in spans.
 _TAIL_DISTANCES = np.geomspace(0.125, 512, 64)
 TAIL_PROBES = 2 * len(_TAIL_DISTANCES)
-"""The evaluations that `tails_rise` makes in each lane."""
+"""The evaluations that `probe_tails` makes in each lane."""
 
 
 def tangents_bend(be: Backend, tangents: Tangent, top: Array, span: Array, slack: Array) -> Array:
@@ -37,17 +39,23 @@ def clash(be: Backend, one: Tangent, other: Tangent, top: Array, slack: Array) -
     return excess > slack + 1e-3 * depth
 
 
-def tails_rise(be: Backend, target: Target, survey: Survey) -> Array:
-    """Whether each lane has mass above the hull, or climbs again, far from its mode."""
+def probe_tails(be: Backend, target: Target, survey: Survey) -> tuple[Array, Array]:
+    """Evaluate each lane far from its mode.
+
+    Returns:
+        Whether it has mass above the hull there or climbs again, and whether it stops being finite
+        before it is negligible.
+    """
     xp = be.xp
     top = survey.centre.value
     x, past_limit = beyond_flanks(be, target, survey, _TAIL_DISTANCES)
     value = evaluate(be, target, x)
     above_hull = past_limit | (value > survey.flanks.at(x) + survey.slack)
     escapes = above_hull & (value > top - NEGLIGIBLE)
-    previous = xp.concat([value[:1], value[:-1]])
+    previous = xp.concat([survey.flanks.value[None], value[:-1]])
     climbs = value - previous > 1 + 1e-3 * xp.abs(top - value)
-    return xp.any(escapes | climbs, axis=(0, 1))
+    ends_early = (value == -math.inf) & (previous > top - NEGLIGIBLE)
+    return xp.any(escapes | climbs, axis=(0, 1)), xp.any(ends_early, axis=(0, 1))
 
 
 def beyond_flanks(

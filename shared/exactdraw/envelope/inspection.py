@@ -28,33 +28,31 @@ class Report(NamedTuple):
 
     fault: Array
     """Those of the survey, and the new ones."""
-    extent: Extent
     num_probes: Array | int
     """The evaluations that it made in each lane."""
 
 
-def inspect(be: Backend, target: Target, survey: Survey) -> Report:
-    """Search each lane for a second mode, a heavy tail, and an overflow that passes for an edge."""
+def inspect(be: Backend, target: Target, survey: Survey, extent: Extent | None = None) -> Report:
+    """Search each lane for a second mode, a heavy tail, and an overflow that passes for an edge.
+
+    Unless the `extent` is given, it is found only if the support seems to end early.
+    """
     xp = be.xp
-    centre = survey.centre
-    extent, extent_probes = extents.find(be, target, survey)
+    tails_rise, ends_early = concavity.probe_tails(be, target, survey)
 
-    def probe_edges() -> tuple[Array, int]:
-        log_mass = centre.value + xp.log(survey.span)
-        broken = overflow.cuts_off_mass(
-            be, target, extent.alive, extent.past, log_mass, survey.span
-        )
-        return broken & extent.at_edge, overflow.PROBES
+    def probe_edges() -> tuple[Array, Array | int]:
+        edges, num_evals = extents.find(be, target, survey) if extent is None else (extent, 0)
+        log_mass = survey.centre.value + xp.log(survey.span)
+        broken = overflow.cuts_off_mass(be, target, edges.alive, edges.past, log_mass, survey.span)
+        return xp.any(broken & edges.at_edge, axis=0), num_evals + overflow.PROBES
 
-    overflows, edge_probes = be.cond(
-        xp.any(extent.at_edge), probe_edges, lambda: (extent.at_edge, 0)
-    )
-    fault = flag(be, survey.fault, overflows[0] | overflows[1], Fault.OVERFLOW)
-    not_concave = _flanks_bend(be, survey) | concavity.tails_rise(be, target, survey)
+    overflows, edge_probes = be.cond(xp.any(ends_early), probe_edges, lambda: (ends_early, 0))
+    fault = flag(be, survey.fault, overflows, Fault.OVERFLOW)
+    not_concave = _flanks_bend(be, survey) | tails_rise
     # A target that is not concave is the likelier reason why the climb did not settle.
     fault = xp.where(not_concave & (fault == int(Fault.UNSETTLED)), 0, fault)
     fault = flag(be, fault, not_concave, Fault.NOT_CONCAVE)
-    return Report(fault, extent, extent_probes + edge_probes + concavity.TAIL_PROBES)
+    return Report(fault, edge_probes + concavity.TAIL_PROBES)
 
 
 class _Audit(NamedTuple):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from exactdraw import newton
 from exactdraw.backend import Array, Backend, Key
 from exactdraw.envelope import ars, inspection, integrals, lanes, motion, search
+from exactdraw.envelope import extent as extents
 from exactdraw.envelope.extent import Extent
 from exactdraw.envelope.faults import or_nan
 from exactdraw.envelope.integrals import Grid, Masses
@@ -137,7 +138,8 @@ def mode(be: Backend, target: Target) -> Outcome:
 def _bracket_mode(be: Backend, target: Target) -> tuple[Survey, Extent, Bracket]:
     """The inspected survey, the extent, and the narrowest bracket of the mode."""
     survey, _ = search.explore(be, target)
-    fault, extent, _ = inspection.inspect(be, target, survey)
+    extent, _ = extents.find(be, target, survey)
+    fault = inspection.inspect(be, target, survey, extent).fault
     grain = epsilon(be, survey.span) * survey.span
 
     def close_enough(be: Backend, bracket: Bracket) -> Array:

@@ -16,6 +16,8 @@ import numpy as np
 from exactdraw.backend import Key, Shape, State
 from exactdraw.envelope.target import Target
 
+_LONG = 4096
+
 
 def run(seed: Callable[[], Any], fn: Callable[..., Any], target: Target, *args: Any) -> Any:
     """`fn(backend, target, *args)` on NumPy arrays.
@@ -26,10 +28,35 @@ def run(seed: Callable[[], Any], fn: Callable[..., Any], target: Target, *args: 
         return fn(_NumPyBackend(seed), target, *args)
 
 
+def _where(test: Any, if_true: Any, otherwise: Any) -> Any:
+    """`np.where`, whose branch for each element is slow on a long array."""
+    if np.size(test) < _LONG:
+        return np.where(test, if_true, otherwise)
+    dtype = np.result_type(if_true, otherwise)
+    result = np.empty(np.broadcast(test, if_true, otherwise).shape, dtype)
+    passed = np.count_nonzero(test)
+    if passed in (0, test.size):
+        result[...] = if_true if passed else otherwise
+        return result
+    # Blend the bits: those that differ are flipped where the test passes.
+    word = np.dtype(f"i{dtype.itemsize}")
+    first, second = (np.asarray(x, dtype).view(word) for x in (if_true, otherwise))
+    bits = np.bitwise_xor(first, second, out=result.view(word))
+    bits *= test
+    bits ^= second
+    return result
+
+
+def _clip(x: Any, min: Any = None, max: Any = None) -> Any:
+    """`np.clip`, without the checks that take most of its time on a small array."""
+    x = x if min is None else np.maximum(x, min)
+    return x if max is None else np.minimum(x, max)
+
+
 class _NumPyBackend:
     """See `exactdraw.backend.Backend` for what each method means."""
 
-    xp = np
+    xp = SimpleNamespace(**vars(np) | {"where": _where, "clip": _clip})
     chunks = SimpleNamespace(drawn_lanes=sys.maxsize, draws=2**16)
     traces_loops = False
 

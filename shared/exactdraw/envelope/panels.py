@@ -13,6 +13,7 @@ from numpy.polynomial import legendre
 
 from exactdraw.arrays import arange
 from exactdraw.backend import Array, Backend
+from exactdraw.envelope import extent as extents
 from exactdraw.envelope import inspection, search
 from exactdraw.envelope.extent import Extent
 from exactdraw.envelope.faults import Fault, flag
@@ -58,7 +59,8 @@ def lay(be: Backend, target: Target) -> Panels:
     """Cover the mass of each lane with panels."""
     xp = be.xp
     survey, _ = search.explore(be, target)
-    fault, extent, _ = inspection.inspect(be, target, survey)
+    extent, _ = extents.find(be, target, survey)
+    fault = inspection.inspect(be, target, survey, extent).fault
     survey = survey._replace(fault=fault)
     # A kink or a sharp edge takes up to ten splits. A large batch makes room for fewer of them.
     capacity = 512 if target.low.shape[0] < 128 else 160
