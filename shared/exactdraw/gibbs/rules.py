@@ -178,7 +178,14 @@ def plates_and_walls(planning: Planning, names: Sequence[str]) -> list[Update]:
         is_plate = conditionals.elements.size > _FEW and (
             conditionals.turns == 1 or conditionals.by_lookup
         )
-        if is_plate or walled.intersection(group) or model.has_hard_constraint(group):
+        # NUTS would run away along an element that a mask leaves flat.
+        may_be_flat = any(map(model.has_traced_weight, group))
+        if (
+            is_plate
+            or may_be_flat
+            or walled.intersection(group)
+            or model.has_hard_constraint(group)
+        ):
             updates.append(Ars(model, group))
     return updates
 

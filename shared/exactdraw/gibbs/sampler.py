@@ -26,6 +26,9 @@ _SLOW = 0.8
 _STALLED = 0.95
 # A pilot run shows a progress bar once it has taken this many seconds.
 _PATIENCE = 10
+# Enough for every retreat that `Settings` allows.
+_MOST_RUNS = 8
+_RETRIES = 2
 
 
 class Sampler:
@@ -57,7 +60,7 @@ class Sampler:
         self._sweeps: dict[Settings, Sweep] = {}
         self._pilots: dict[Settings, Pilot] = {}
         self._compiled: dict[Any, Any] = {}
-        self._is_decided = False
+        self._first_findings: Findings | None = None
         self._rescues: list[Values] | None = None
         self.settings = Settings(pilot=pilot)
         """The first chain decides them, so that all chains have states of one structure."""
@@ -107,33 +110,47 @@ class Sampler:
         return [each for update in self.sweep().updates for each in update.assignments()]
 
     def _run_pilot(self, key: Key, starts: Sequence[Values]) -> Chain:
-        assert self.probe is not None
         with tqdm(desc="tuning", unit=" sweeps", delay=_PATIENCE, leave=False, disable=None) as bar:
-            while True:  # Each turn gives up one of the few things that `Settings` allows.
-                if self.settings not in self._pilots:
-                    self._pilots[self.settings] = Pilot(self.sweep(), self.probe, self._compiled)
-                run = self._pilots[self.settings].run
-                chain, findings = run(key, starts, bar.update)
-                safer = self.settings if self._is_decided else self._safer(findings)
-                if safer == self.settings:
+            for attempt in range(_MOST_RUNS):
+                chain, findings = self._pilot().run(key, starts, bar.update)
+                if self._first_findings is None:
+                    safer = self._safer(findings)
+                    if safer == self.settings:
+                        self._first_findings = findings
+                        break
+                    self.settings = safer
+                elif attempt == _RETRIES or not _is_worse(findings, self._first_findings):
                     break
-                self.settings = safer
-        self._is_decided = True
+                else:  # The plan is settled, so a later chain can only try again.
+                    key = self.model.be.split(key)[1]
+                    starts = [*starts[1:], starts[0]]
         if findings.frozen:
             raise refusals.frozen(findings.frozen)
         return chain
+
+    def _pilot(self) -> Pilot:
+        assert self.probe is not None
+        if self.settings not in self._pilots:
+            self._pilots[self.settings] = Pilot(self.sweep(), self.probe, self._compiled)
+        return self._pilots[self.settings]
 
     def _safer(self, findings: Findings) -> Settings:
         """The settings to try next, which are the present ones if all went well."""
         settings = self.settings
         blocks = self._pilots[settings].blocks
         is_slow = findings.correlation > _SLOW or bool(findings.frozen)
-        wishes = [
+        retreats = [
             (findings.is_inaccurate, {"integrate": False}),
             (is_slow and len(blocks) > 1, {"alternate": False}),
             (is_slow and any(len(block.target.centred) for block in blocks), {"widest": WIDE}),
             (is_slow or findings.is_rough, {"coordinatewise": True}),
             (findings.correlation > _STALLED and not findings.is_rough, {"nuts": True}),
         ]
-        options = (replace(settings, **change) for is_wanted, change in wishes if is_wanted)  # type: ignore[arg-type]
+        options = (replace(settings, **change) for is_wanted, change in retreats if is_wanted)  # type: ignore[arg-type]
         return next((option for option in options if option != settings), settings)
+
+
+def _is_worse(findings: Findings, first: Findings) -> bool:
+    """Whether a later chain met trouble that the first did not."""
+    has_stalled = findings.correlation > _STALLED and first.correlation < _SLOW
+    return has_stalled or bool(findings.frozen) or findings.is_inaccurate > first.is_inaccurate

@@ -124,6 +124,11 @@ class Model:
             self._active[name] = np.flatnonzero(used)
         return self._active[name]
 
+    def has_traced_weight(self, name: str) -> bool:
+        """Whether the mask or the scale of a statement is data that Python cannot read."""
+        weight = self.factors[name].weight
+        return not weight.inputs and self.known(weight) is None
+
     def dependence(self, name: str) -> dict[Term, Dependence]:
         """For each term on a site, the `active` coordinates on which each element depends."""
         active = self.active(name)

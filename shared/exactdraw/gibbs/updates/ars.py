@@ -105,7 +105,7 @@ class Ars(Update):
         context, start = self._line.enter(enter_key, values)
         state = (key, start, tuning, self.model.like)
         update = partial(self._update_colour, context, clock)
-        _, point, tuning, moved = self._line.conditionals.each_colour(context, update, state)
+        _, point, tuning, moved = self._line.each_colour(context, start, update, state)
         statistics = {"accept_rate": moved / len(point)}
         return Step(self._line.leave(context, start, point), tuning, statistics)
 

@@ -98,7 +98,7 @@ class Slices(Update):
             density = lambda point: line.log_densities(context, point)  # noqa: E731
             return key, slice_step(model, here, density, state[1], width, chosen)
 
-        _, point = line.conditionals.each_colour(context, slide, (key, start))
+        _, point = line.each_colour(context, start, slide, (key, start))
         tuning = clock.learn(
             model, lambda: tuning.add(model, point, learning_rate(model, clock)), tuning
         )
