@@ -1,7 +1,8 @@
 """A NumPyro model with its arguments, as the core's `Host`."""
 
 from collections.abc import Callable, Collection, Hashable
-from functools import cached_property
+from contextlib import nullcontext
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ from numpyro import handlers
 from numpyro.infer import init_to_feasible
 
 from exactdraw.model import refusals, start
-from exactdraw.model.families import families_by_type
+from exactdraw.model.families import Family, families_by_type
 from exactdraw.model.host import Run, Simulation, Statement, Values
 from exactdraw_numpyro import private
 from exactdraw_numpyro.backend import JAX
@@ -34,6 +35,7 @@ class NumPyroHost:
     runs_in_python = False
     call_cost = 30_000
     biject_to = staticmethod(dist.biject_to)
+    unvalidated = staticmethod(nullcontext)
     trace = staticmethod(tracing.trace)
     compile = staticmethod(jax.jit)
 
@@ -133,7 +135,9 @@ class NumPyroHost:
         return start.summarise(self, self._run(key, given, choose))
 
     def _run(self, key: Any, values: Values, choose: Callable[..., Any] | None = None) -> Run:
-        model = handlers.seed(self._model, key)
+        model = handlers.substitute(
+            handlers.seed(self._model, key), substitute_fn=partial(_multinomial_draw, values)
+        )
         if choose is not None:
             model = handlers.substitute(model, substitute_fn=choose)
         with handlers.trace() as sites:
@@ -169,6 +173,21 @@ def _any_value(site: dict[str, Any]) -> Array | None:
         return None
 
 
+def _multinomial_draw(given: Values, site: dict[str, Any]) -> Array | None:
+    """A draw of a Multinomial with a traced total, for which NumPyro would want an upper limit."""
+    if site["type"] != "sample" or site["is_observed"] or site["name"] in given:
+        return None
+    law = site["fn"]
+    while isinstance(law, _WRAPPERS):
+        law = law.base_dist
+    if _FAMILIES.get(type(law)) is not Family.MULTINOMIAL or not private.is_traced(law.total_count):
+        return None
+    shape = site["kwargs"]["sample_shape"] + site["fn"].shape()
+    total = jnp.broadcast_to(law.total_count, shape[:-1])
+    key = site["kwargs"]["rng_key"]
+    return jax.random.multinomial(key, total, jnp.broadcast_to(law.probs, shape)).astype(int)
+
+
 def _is_key(x: Any) -> bool:
     return jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
 
@@ -186,7 +205,9 @@ def _statement(site: dict[str, Any]) -> Statement:
             weight = weight * _per_element(private.mask_of(law), law)
         law = law.base_dist
     family = _FAMILIES.get(type(law))
-    return Statement(value, site["is_observed"], log_prob, unscaled, law, family, weight)
+    return Statement(
+        value, site["is_observed"], log_prob, unscaled, law, law.support, family, weight
+    )
 
 
 def _per_element(factor: Any, law: dist.Distribution) -> Array:

@@ -67,6 +67,7 @@ class PyroHost:
     runs_in_python = True
     call_cost = 500_000
     biject_to = staticmethod(biject_to)
+    unvalidated = staticmethod(unvalidated)
     compile: Any = Compiled
 
     def __init__(self, model: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
@@ -227,7 +228,9 @@ def _statement(site: Site) -> Statement:
     if "outside" in site["infer"]:
         log_prob = log_prob - math.inf
     family = _FAMILIES.get(type(inner))
-    return Statement(value, site["is_observed"], log_prob, unscaled, inner, family, weight)
+    return Statement(
+        value, site["is_observed"], log_prob, unscaled, inner, inner.support, family, weight
+    )
 
 
 def _without_masked_values(value: Tensor, weight: Tensor) -> Tensor:

@@ -4,6 +4,6 @@
 `tilt` and `spectrum` make the count tractable, and `groups` turns groups into rows of a batch.
 """
 
-from exactdraw.counts.truncated_bernoulli import draw
+from exactdraw.counts.truncated_bernoulli import draw, log_chance
 
-__all__ = ["draw"]
+__all__ = ["draw", "log_chance"]

@@ -37,6 +37,11 @@ def draw(
     return sample(be, key, law, law.batch_shape, logits.dtype)
 
 
+def log_chance(be: Backend, logits: Array, at_least: Bound, at_most: Bound) -> Array:
+    """The log probability that each row of independent coins meets the bounds, or NaN if none."""
+    return log_normalizer(be, bounded(Coins(None, logits, None), at_least, at_most))
+
+
 def sample(be: Backend, key: Key, law: Law, shape: Shape, dtype: Any) -> Array:
     """Vectors of zeros and ones, one for each element of `shape`."""
     if law.groups is None:

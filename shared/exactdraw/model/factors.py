@@ -145,7 +145,7 @@ def _subset_parameters(host: Host, law: Any) -> dict[str, Any]:
 
 def _multinomial_total(host: Host, statement: Statement) -> Array | None:
     """The sum that a multinomial support demands, and that the hosts' densities do not check."""
-    support = innermost(statement.law.support)
+    support = innermost(statement.support)
     if not isinstance(support, host.constraints.multinomial):
         return None
     # To torch, the total of observed counts is a number that they need not reach.
@@ -155,9 +155,12 @@ def _multinomial_total(host: Host, statement: Statement) -> Array | None:
 
 
 def _truncated_sum_fields(host: Host, statement: Statement) -> dict[str, Any]:
-    support = innermost(statement.law.support)
+    support = innermost(statement.support)
     fields = {"parameter at_least": support.at_least, "parameter at_most": support.at_most}
-    log_masses = statement.law.base.log_prob(statement.value)
+    value = statement.value
+    is_inside = (value >= 0) & (value <= support.upper_bound)
+    with host.unvalidated():
+        log_masses = statement.law.base.log_prob(host.be.xp.where(is_inside, value, 0))
     if support.active is not None:
         fields["high"] = host.be.xp.where(support.active, support.upper_bound, 0)
         log_masses = host.be.xp.where(support.active, log_masses, 0.0)

@@ -1,6 +1,7 @@
 """What an adapter supplies so that the core can read a model."""
 
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from exactdraw.backend import Array, Backend, Key
@@ -25,6 +26,8 @@ class Statement(NamedTuple):
     """With the mask alone."""
     law: Any
     """The host's distribution, without wrappers that only reshape or mask it."""
+    support: Any
+    """That of the law, which may compute it, and so cannot be asked once a trace has ended."""
     family: Family | None
     weight: Array
     """Scale times mask, in a shape that broadcasts with `value`."""
@@ -79,6 +82,9 @@ class Host(Protocol):
 
     def can_differentiate(self, fn: Callable[..., Array], first: Values, second: Values) -> bool:
         """Whether a scalar `fn` has a gradient in its first argument, for arrays of the example."""
+
+    def unvalidated(self) -> AbstractContextManager[Any]:
+        """A block in which distributions do not raise for the values that they are given."""
 
     def biject_to(self, support: Any) -> Any:
         """The host's transform from unconstrained arrays to `support`."""

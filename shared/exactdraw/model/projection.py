@@ -20,7 +20,7 @@ _ROUNDING = 0.01
 def project(
     probe: Probe, rng: np.random.Generator, values: Values, free: Collection[str]
 ) -> Values:
-    """`values` with the `free` integer sites changed to meet the linear ties, if that can be done."""
+    """`values` with the `free` integer sites changed to meet the linear ties, if possible."""
     model = probe.model
     ties = Ties(model)
     if not any(tie.joins for tie in ties.hard):

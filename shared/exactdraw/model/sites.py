@@ -70,7 +70,7 @@ def is_a(constraint: Any, host: Host, name: str) -> bool:
 
 def classify(host: Host, name: str, statement: Statement) -> Site:
     """Describe a latent site, or refuse one that no update can sample."""
-    support = innermost(statement.law.support)
+    support = innermost(statement.support)
     kind = _kind(host, statement, support)
     if kind is None:
         raise refusals.unsupported(name, statement.law)

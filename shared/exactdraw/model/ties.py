@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -11,17 +11,23 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array
 
 from exactdraw.backend import Array
-from exactdraw.model.elements import Elements
+from exactdraw.model.elements import Elements, ends_of
+from exactdraw.model.factors import Factor
 from exactdraw.model.families import Family
 from exactdraw.model.model import Model, Role, Term
 from exactdraw.model.sites import CONTINUOUS, Kind
 from exactdraw.tracing import graph
-from exactdraw.tracing.dependence import selection
+from exactdraw.tracing.dependence import dependence, selection
 from exactdraw.tracing.graph import Node
+from exactdraw.tracing.linearity import without_copies
 from exactdraw.tracing.operations import Op
 from exactdraw.tracing.slopes import broadcast_rows, live_elements, slopes
 from exactdraw.tracing.violation import requirements
 
+# The parameters that give the masses of a TruncatedSum, a TruncatedBernoulli and a Multinomial.
+_MASSES = ("log_masses", "logits", "probs")
+# A sum is measured sharply if a step in one element moves it by this many standard deviations.
+_SHARP = 3
 _COMPARISONS = (Op.EQUAL, Op.UNEQUAL, Op.LESS)
 
 
@@ -99,10 +105,10 @@ class Ties:
         return [Tie(node, _masked(parts[node], live[node]), Relation.SOFT) for node in parts]
 
     def is_own_density(self, term: Term) -> bool:
-        """Whether a term is the density of a `TruncatedSum` or a `TruncatedBernoulli` site."""
+        """Whether a term is of a site whose elements only the bounds on their sum couple."""
         parameters = self.model.factors[term.site].parameters
-        is_truncated = "log_masses" in parameters or {"logits", "at_least"} <= parameters.keys()
-        return is_truncated and term.role is Role.DENSITY
+        is_product = "at_least" in parameters and not parameters.keys().isdisjoint(_MASSES)
+        return is_product and term.site in self.model.sites and term.role is Role.DENSITY
 
     def log_masses(self, name: str) -> Node:
         """A term for each element, which stands for such a density while the sum is kept."""
@@ -112,12 +118,19 @@ class Ties:
         def of_coin(value: Array, logits: Array) -> Array:
             return be.log_sigmoid(be.xp.where(value > 0, logits, -logits))
 
+        def of_count(value: Array, probs: Array) -> Array:
+            count = self.model.array(value)
+            return be.xp.where(count > 0, count * be.xp.log(probs), 0.0) - be.lgamma(count + 1)
+
         def weighted(log_masses: Array, weight: Array) -> Array:
             return weight * be.xp.where(self.model.array(weight) == 0, 0.0, log_masses)
 
-        node = factor.parameters.get("log_masses") or graph.elementwise(
-            "coins", of_coin, factor.value, factor.parameters["logits"]
-        )
+        if factor.family is Family.MULTINOMIAL:
+            node = graph.elementwise("counts", of_count, factor.value, factor.parameters["probs"])
+        elif "logits" in factor.parameters:
+            node = graph.elementwise("coins", of_coin, factor.value, factor.parameters["logits"])
+        else:
+            node = factor.parameters["log_masses"]
         return graph.elementwise("weight", weighted, node, factor.weight)
 
     def _seed(self, name: str) -> csr_array:
@@ -177,8 +190,9 @@ class Ties:
         weight = model.known(factor.weight)
         counted = np.broadcast_to(True if weight is None else weight != 0, shape).reshape(-1)
         live = np.bincount(row, counted, total.size) > 0
+        least = least if factor.parameters.keys() & {"logits", "log_masses"} else most
         is_exact = live & _are_equal(model, least, most, rows)
-        bounds = [self._weights(self._as_given(end), rows) for end in (least, most)]
+        bounds = [self._guess(end, rows) for end in (least, most)]
         if any(bound is None for bound in bounds):
             self.nonlinear += [term for term in self._terms if term.site == name]
         lower, upper = (sums if bound is None else sums - bound for bound in bounds)
@@ -196,34 +210,77 @@ class Ties:
             if tie.weights.nnz
         ]
 
-    def _as_given(self, bound: Node) -> Node:
-        """A bound before it was clipped and cast. A mistake here can only waste some moves."""
+    def _guess(self, bound: Node, shape: tuple[int, ...]) -> csr_array | None:
+        """The weights of a bound before it was clipped and cast. A mistake can only waste moves."""
+        if self.model.opaque and self.model.host.runs_in_python and bound.depends_on(self.discrete):
+            return self._differences(bound, shape)
         while bound.depends_on(self.discrete) and bound not in self._slopes:
             varying = [each for each in bound.operands if each.depends_on(self.discrete)]
             is_guard = bound.op in (Op.OTHER, Op.COPY, Op.SELECT, Op.EXTREME)
             if not (is_guard and len(varying) == 1 and varying[0].shape == bound.shape):
                 break
             (bound,) = varying
-        return bound
+        return self._weights(bound, shape)
+
+    def _differences(self, bound: Node, shape: tuple[int, ...]) -> csr_array | None:
+        """What a step in each scalar integer site adds to a bound that has no graph."""
+        model = self.model
+        values = {name: model.host.example().statements[name].value for name in model.sites}
+        found = np.zeros((bound.size, self.elements.size))
+        for name in bound.inputs & self.elements.slices.keys():
+            if model.sites[name].size == 1:
+                low = max(ends_of(model, name)[0].item(), 0.0)
+                before, after = (
+                    model.be.to_numpy(model.get(values | {name: 0 * values[name] + int(x)}, bound))
+                    for x in (low, low + 1)
+                )
+                found[:, self.elements.slices[name]] = np.reshape(after - before, (-1, 1))
+        return broadcast_rows(csr_array(found), bound, shape) if found.any() else None
 
     def _read_term(self, term: Term) -> None:
         """The conditions in a `factor` or an observed `Delta`, and what an observation measures."""
         model = self.model
         factor = model.factors[term.site]
         if factor.family is not Family.DELTA and factor.value.size:
-            mean = factor.parameters.get("loc") if factor.observed else None
-            if mean and mean.inputs and mean.inputs <= set(self.discrete):
-                if not _has_equal_weights(self._slopes.get(mean)):
-                    self.nonlinear.append(term)
+            self.nonlinear += [term] if self._measures_unevenly(factor) else []
             return
         conditions = [
             each for each in requirements(model.be, term.node) if each[0].depends_on(self.discrete)
         ]
         live = live_elements(model.be, [term.node], self.discrete) if conditions else {}
-        found = [self._linear(*each, live) for each in conditions]
-        self.hard += [tie._replace(statement=term.site) for tie in found if tie and tie.weights.nnz]
-        if not all(found) or (not found and (model.opaque or _may_be_zero(model, term.node))):
-            self.nonlinear.append(term)
+        is_nonlinear = model.opaque or _looks_up_zeros(model, term.node)
+        for condition, wanted in conditions:
+            tie = self._linear(condition, wanted, live)
+            if tie is None:
+                is_nonlinear |= self._joins(condition)
+            elif tie.weights.nnz:
+                self.hard.append(tie._replace(statement=term.site))
+        self.nonlinear += [term] if is_nonlinear else []
+
+    def _measures_unevenly(self, factor: Factor) -> bool:
+        """Whether data may pin down a function of discrete sites that trades of units change."""
+        mean = factor.parameters.get("loc") if factor.observed else None
+        if mean is None or not mean.inputs or not mean.inputs <= set(self.discrete):
+            return False
+        if mean not in self._slopes:
+            return True
+        sizes = abs(_masked(self._slopes[mean], np.ones(mean.size)))
+        scale = self.model.known(factor.parameters["scale"])
+        if scale is None or not sizes.nnz or np.median(sizes.data) < _SHARP * scale.min():
+            return False
+        largest = np.repeat(sizes.max(axis=1).toarray().reshape(-1), np.diff(sizes.indptr))
+        return not np.allclose(sizes.data, largest, atol=0)
+
+    def _joins(self, node: Node) -> bool:
+        """Whether some element of a node depends on several discrete elements."""
+        model = self.model
+        widths = np.zeros(node.size)
+        for name in node.inputs & set(self.discrete):
+            ((incidence, _),) = dependence(model.be, [node], name, model.seed_incidence(name))
+            widths += (
+                model.sites[name].free_size if incidence is None else np.diff(incidence.indptr)
+            )
+        return bool((widths > 1).any())
 
     def _linear(self, condition: Node, wanted: bool, live: dict[Node, np.ndarray]) -> Tie | None:
         weights = self._difference(condition)
@@ -251,20 +308,17 @@ def _are_equal(model: Model, first: Node, second: Node, shape: tuple[int, ...]) 
     return np.broadcast_to(equal, shape).reshape(-1)
 
 
-def _has_equal_weights(weights: csr_array | None) -> bool:
-    """Whether the weights of each sum differ by their signs at most."""
-    if weights is None:
-        return False
-    sizes = abs(weights)
-    sizes.eliminate_zeros()
-    largest = np.repeat(sizes.max(axis=1).toarray().reshape(-1), np.diff(sizes.indptr))
-    return bool(np.allclose(sizes.data, largest, atol=0))
+def _looks_up_zeros(model: Model, output: Node) -> bool:
+    """Whether a log density picks from a table that holds -inf, or takes the log of a picked 0."""
 
+    def picks(node: Node, value: float) -> bool:
+        tables = (model.known(without_copies(operand)) for operand in node.operands)
+        return any(table is not None and (table == value).any() for table in tables)
 
-def _may_be_zero(model: Model, node: Node) -> bool:
-    """Whether a log density is made with a table that holds -inf, or with the log of a choice."""
-    constants: Iterator[np.ndarray | None] = map(model.known, graph.ancestry([node]))
-    if any(x is not None and x.dtype.kind == "f" and np.isneginf(x).any() for x in constants):
-        return True
-    logs = (each for each in graph.ancestry([node]) if each.op is Op.LOG)
-    return any(each.operands[0].op in (Op.SELECT, Op.MOVE, Op.COPY) for each in logs)
+    for node in graph.ancestry([output]):
+        if node.op is Op.MOVE and node.inputs and picks(node, -math.inf):
+            return True
+        source = without_copies(node.operands[0]) if node.op is Op.LOG else node
+        if node.op is Op.LOG and source.op in (Op.MOVE, Op.SELECT) and picks(source, 0):
+            return True
+    return False

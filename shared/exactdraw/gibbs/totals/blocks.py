@@ -23,7 +23,9 @@ from exactdraw.tracing import graph
 # The most joint values in one draw. A model that has no graph is run anew for each.
 _MOST_STATES = 256
 _MOST_STATES_UNTRACED = 16
+# A sweep stops at this many moves, or at this many computed elements.
 _MOST_MOVES = 64
+_MOST_WORK = 2**26
 _LEAST_BLOCKS = 4096
 _BLOCKS_PER_ELEMENT = 16
 
@@ -45,7 +47,9 @@ class BlockDraws(Update):
         size = min(int(math.log(most + 1, self._window)), elements.size)
         self._digits = np.array(list(itertools.product(range(self._window), repeat=size)))
         self._blocks = _blocks(elements, constraints, size)
-        self._moves = min(math.ceil(elements.size / size), _MOST_MOVES)
+        self._work = graph.work(term.node for term in elements.terms)
+        affordable = math.ceil(_MOST_WORK / (self._work * len(self._digits)))
+        self._moves = min(math.ceil(elements.size / size), _MOST_MOVES, affordable)
         reason = f"tied by {', '.join(self.constraints)}, so {size} elements are drawn together"
         super().__init__(elements.model, elements.names, reason)
 
@@ -58,7 +62,6 @@ class BlockDraws(Update):
         elements = self._elements
         context = summing.prepare(model, values, elements.terms, self.sites)
         low, high = map(model.array, elements.ends)
-        work = graph.work(term.node for term in elements.terms)
         numbers = model.index(np.arange(elements.size))
         count, size = self._blocks.shape
 
@@ -77,7 +80,7 @@ class BlockDraws(Update):
                 total = summing.total(model, elements.put(context, inside), elements.terms)
                 return xp.where(xp.all(inside == tried), total, -math.inf)
 
-            scores = summing.valid(model, model.map(score, options, work))
+            scores = summing.valid(model, model.map(score, options, self._work))
             index = model.index(variates.choose(be, scores, uniform))
             return xp.where(xp.max(scores) > -math.inf, point(options[index[None]][0]), x)
 

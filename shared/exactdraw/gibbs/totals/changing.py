@@ -42,7 +42,8 @@ def terms(
                 found[term] = incidence
         elif (
             name in elements.names
-            and model.parents(name).isdisjoint(elements.names)
+            # A parent that moves changes the normaliser. One that is integrated out took a part.
+            and model.parents(name) <= model.sites.keys() - set(elements.names)
             and any(tie.site == name for tie in ties.hard)
             and all(is_kept(tie) for tie in ties.hard if tie.site == name)
         ):

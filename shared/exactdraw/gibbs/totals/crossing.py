@@ -38,7 +38,7 @@ def doubts(sweep: Sweep) -> list[BlockDraws]:
 
 
 def check(sweep: Sweep, probe: Probe, key: Key, held: Values) -> list[Values]:
-    """Raise if chains do not meet. Where only negligible parts are cut off, return a start outside them.
+    """Raise if chains do not meet. If only negligible parts are cut off, return a good start.
 
     Args:
         held: the values of the sites that the `sweep` does not update.
@@ -86,7 +86,8 @@ def _starts(sweep: Sweep, probe: Probe, keys: list[Key], held: Values) -> list[C
             starts.append(start.search(probe, key, held)[0])
         except ValueError:  # The user may have given a start where no search finds one.
             break
-    return [sweep.init(keys[0], values, sum(_STAGES)) for values in starts]
+    fresh = [sweep.init(keys[0], values, sum(_STAGES)) for values in starts[:1]]
+    return [fresh[0]._replace(values=values) for values in starts]
 
 
 def _summary(elements: Elements) -> Callable[[Values], np.ndarray]:

@@ -84,7 +84,7 @@ class Directions:
                 yield _disjoint(rng, found)
 
     def _trades(self, rng: Rng) -> csr_array:
-        """Pairs within each class: at random, or of neighbours, which the update may sort by size."""
+        """Pairs within each class: random ones, or neighbours, which the update sorts by size."""
         size = len(self.classes)
         order = np.arange(size) if rng.random() < 0.5 else rng.permutation(size)
         shift = rng.integers(2, size=len(self._sizes)) * (self._sizes > 2)

@@ -27,7 +27,9 @@ from exactdraw.tracing import graph
 from exactdraw.tracing.dependence import Incidence
 
 _WINDOW = 8
+# The most rounds in a sweep: where only these draws can move the sites, and where they only help.
 _MOST_ROUNDS = 64
+_MOST_HELPING_ROUNDS = 8
 # One window in so many is stretched by a heavy-tailed factor, so that no learning is needed.
 _STRETCH_PERIOD = 4
 
@@ -46,6 +48,7 @@ class LineDraws(Update):
     tied: the elements that are in some sum.
     directions: the directions for those.
     terms: the terms that can change along a line, and their incidences.
+    is_exact: whether the model fixes all the sums.
     takes: the sites that need no other update.
     reason: what stays the same, in plain words.
     """
@@ -58,6 +61,7 @@ class LineDraws(Update):
         tied: np.ndarray,
         directions: Directions,
         terms: Mapping[Term, Incidence],
+        is_exact: bool,
         takes: Sequence[str],
         reason: str,
     ) -> None:
@@ -66,6 +70,7 @@ class LineDraws(Update):
         self._tied = tied
         self._directions = directions
         self._terms = dict(terms)
+        self._is_exact = is_exact
         self._takes = tuple(takes)
 
     @property
@@ -103,7 +108,8 @@ class LineDraws(Update):
         """Enough for each element to meet a few others, and more in a larger set."""
         share = self._schedule.coverage * self._elements.size / len(self._tied)
         meetings = max(math.log2(len(self._tied)) / 2, 1)
-        return min(math.ceil(meetings / share), _MOST_ROUNDS)
+        most = _MOST_ROUNDS if self._is_exact else _MOST_HELPING_ROUNDS
+        return min(math.ceil(meetings / share), most)
 
     @cached_property
     def _window(self) -> int:
@@ -113,7 +119,7 @@ class LineDraws(Update):
         return int(min(ranges.max() + 1, _WINDOW))
 
     def _slots(self, key: Key, moments: Moments) -> Array | None:
-        """The slot of each element. Often those of a kind line up by size, so that large ones meet."""
+        """The slot of each element. Those of a kind often line up by size, so large ones meet."""
         model, be, xp = self.model, self.be, self.xp
         kinds = self._schedule.kinds
         count = int(kinds.max()) + 1

@@ -14,9 +14,9 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from exactdraw.gibbs import collapsing
-from exactdraw.gibbs.integrals import discrete
+from exactdraw.gibbs.integrals import conjugate, discrete
 from exactdraw.gibbs.integrals.integral import Collapse
-from exactdraw.gibbs.totals import changing
+from exactdraw.gibbs.totals import bounds, changing
 from exactdraw.gibbs.totals.blocks import BlockDraws
 from exactdraw.gibbs.totals.directions import Directions
 from exactdraw.gibbs.totals.lattice import fingerprints, whole_rows
@@ -26,7 +26,7 @@ from exactdraw.gibbs.updates.collapsed import Collapsed
 from exactdraw.model import refusals
 from exactdraw.model.elements import Elements
 from exactdraw.model.model import Term
-from exactdraw.model.sites import Kind
+from exactdraw.model.sites import CONTINUOUS, Kind
 from exactdraw.model.ties import Relation, Tie, Ties
 
 if TYPE_CHECKING:
@@ -38,18 +38,21 @@ _FEW_GROUPS = 8
 _FEW_SETS = 3
 # Loose sums are worth the search for a basis only among this many classes of elements.
 _MOST_LOOSE_CLASSES = 256
+# An integral couples all elements, so that they move one pair at a time.
+_FEW_ELEMENTS = 32
 _TRIES = 24
 
 
 class _AlsoCollapsed(Collapsed):
-    """An exact joint draw, beside any integral that takes the same sites apart."""
+    """It leaves the sites that it integrates out to the later rules as well."""
 
     @property
     def takes(self) -> tuple[str, ...]:
-        return ()
+        return self._inner.takes if self._inner else ()
 
 
 def tied_sites(planning: "Planning", names: Sequence[str]) -> list[Update]:
+    """Updates for the discrete sites among `names` that sums or constraints tie together."""
     model = planning.model
     if not planning.discrete(names):
         return []
@@ -63,13 +66,47 @@ def tied_sites(planning: "Planning", names: Sequence[str]) -> list[Update]:
         if not _is_tied(ties, group):
             continue
         joint = discrete.match(model, group)
-        if joint is None or not joint.is_whole:
+        if joint and joint.is_whole:
+            # Later rules would sum a single site as a whole, but might take several apart.
+            if len(group) > 1 or planning.of_kind(group, [Kind.SUBSET]):
+                updates.append(_AlsoCollapsed(Collapse(model, [joint]), checked=False))
+        elif draw := _bounds_of_coins(ties, group, planning.of_kind(group, [Kind.SUBSET])):
+            updates.append(draw)
+        else:
             rest.append(group)
-        elif len(group) > 1 or model.sites[group[0]].kind is Kind.SUBSET:
-            updates.append(_AlsoCollapsed(Collapse(model, [joint]), checked=False))
     for group in rest if len(rest) <= _FEW_GROUPS else [[*chain(*rest)]]:
-        updates += [*_lines(ties, group), *_blocks(ties, group)]
+        collapse = _conjugate_parents(planning, names, group)
+        if collapse.integrals:
+            updates += [_AlsoCollapsed(collapse, x) for x in _lines(Ties(collapse.reduced), group)]
+        else:
+            updates += _lines(ties, group)
+        updates += _blocks(ties, group)
     return updates
+
+
+def _bounds_of_coins(ties: Ties, names: Sequence[str], coins: Sequence[str]) -> Update | None:
+    """The draw of latent bounds with their coins summed out, if nothing else ties the sites."""
+    statements = [tie.site for tie in ties.hard if set(_sites(ties, tie.weights)) & set(names)]
+    statements += [term.site for term in ties.nonlinear if term.node.depends_on(names)]
+    if not set(statements) <= set(coins):
+        return None
+    return bounds.match(ties.model, coins, [name for name in names if name not in coins])
+
+
+def _conjugate_parents(
+    planning: "Planning", names: Sequence[str], group: Sequence[str]
+) -> Collapse:
+    """The integrals over the probabilities or rates of a few counts, which would hold them back."""
+    model = planning.model
+    collapse = Collapse(model)
+    is_wanted = planning.settings.pilot and planning.settings.integrate
+    if not is_wanted or collapsing.size_of(model, group) > _FEW_ELEMENTS:
+        return collapse
+    for name in planning.of_kind(names, CONTINUOUS):
+        is_parent = any(name in model.parents(child) for child in group)
+        if is_parent and (integral := conjugate.match(collapse.reduced, name)):
+            collapse = collapse.then(integral)
+    return collapse
 
 
 def _refuse_ties_across_blocks(ties: Ties, names: Collection[str]) -> None:
@@ -85,7 +122,7 @@ def _refuse_ties_across_blocks(ties: Ties, names: Collection[str]) -> None:
 
 
 def _is_tied(ties: Ties, names: Sequence[str]) -> bool:
-    """Whether the sites have ties other than fixed bounds on coins, which have their own updates."""
+    """Whether the sites have ties other than fixed bounds on coins, which later rules see to."""
     model = ties.model
     for tie in (*ties.hard, *ties.soft):
         sites = _sites(ties, tie.weights) if tie.joins else []
@@ -132,7 +169,7 @@ def _along(ties: Ties, sums: csr_array, is_exact: bool, takes: Sequence[str]) ->
     reason = f"{len(tied):,} elements move along lines that keep {count}"
     terms = changing.terms(ties, elements, own[:, tied], tied)
     takes = [name for name in takes if name in elements.names]
-    return [LineDraws(elements, tied, directions, terms, takes, reason)]
+    return [LineDraws(elements, tied, directions, terms, is_exact, takes, reason)]
 
 
 def _blocks(ties: Ties, names: Sequence[str]) -> list[BlockDraws]:

@@ -1,7 +1,7 @@
 """The exact draw of coins with a bounded count, where the likelihood is a product over them."""
 
 from exactdraw import counts
-from exactdraw.backend import Key
+from exactdraw.backend import Array, Key
 from exactdraw.gibbs.selection import prior
 from exactdraw.gibbs.update import Clock, Step, Update
 from exactdraw.model import summing
@@ -22,11 +22,10 @@ class SubsetDraw(Update):
         super().__init__(model, [name], reason)
         self._likelihood = likelihood
 
-    def step(self, key: Key, values: Values, tuning: tuple[()], clock: Clock) -> Step:
-        model, be, xp = self.model, self.be, self.xp
+    def log_odds(self, values: Values) -> Array:
+        """Those of each coin under the prior and the likelihood, before any bound."""
+        model, xp = self.model, self.xp
         (name,) = self.sites
-        site = model.sites[name]
-        factor = model.factors[name]
         elements = self._likelihood.elements
         context = self._likelihood.prepare(values)
         off, on = (
@@ -34,7 +33,15 @@ class SubsetDraw(Update):
             for state in (model.zeros(elements.size), model.zeros(elements.size) + 1)
         )
         logits = prior.logits(model, values, name)
-        logits = xp.where(xp.isinf(logits), logits, logits + elements.part(on - off, name))
+        return xp.where(xp.isinf(logits), logits, logits + elements.part(on - off, name))
+
+    def step(self, key: Key, values: Values, tuning: tuple[()], clock: Clock) -> Step:
+        model, be = self.model, self.be
+        (name,) = self.sites
+        site = model.sites[name]
+        factor = model.factors[name]
+        elements = self._likelihood.elements
+        logits = self.log_odds(values)
         if site.kind is Kind.COINS:
             drawn = be.uniform(key, site.shape, logits) < be.sigmoid(logits)
         else:
