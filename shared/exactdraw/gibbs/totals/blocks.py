@@ -34,11 +34,12 @@ class BlockDraws(Update):
     """Args:
     elements: the sites that move.
     constraints: the terms that tie them.
+    is_backup: whether other moves should suffice, so that one draw in a sweep is enough.
     """
 
     label = "block Gibbs"
 
-    def __init__(self, elements: Elements, constraints: Sequence[Term]) -> None:
+    def __init__(self, elements: Elements, constraints: Sequence[Term], is_backup: bool) -> None:
         self._elements = elements
         self.constraints = list(dict.fromkeys(term.site for term in constraints))
         low, high = elements.ends
@@ -48,7 +49,7 @@ class BlockDraws(Update):
         self._digits = np.array(list(itertools.product(range(self._window), repeat=size)))
         self._blocks = _blocks(elements, constraints, size)
         self._work = graph.work(term.node for term in elements.terms)
-        affordable = math.ceil(_MOST_WORK / (self._work * len(self._digits)))
+        affordable = 1 if is_backup else math.ceil(_MOST_WORK / (self._work * len(self._digits)))
         self._moves = min(math.ceil(elements.size / size), _MOST_MOVES, affordable)
         reason = f"tied by {', '.join(self.constraints)}, so {size} elements are drawn together"
         super().__init__(elements.model, elements.names, reason)

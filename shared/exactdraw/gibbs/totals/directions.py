@@ -46,19 +46,9 @@ class Directions:
         self._sizes = np.bincount(self.classes)
         self._columns = columns[first]
 
-        widths = np.diff(self._columns.indptr)
-        is_unit = abs(self._columns).sum(axis=1) == widths
-        (self._cells,) = np.nonzero((widths == 2) & (self._columns.sum(axis=1) == 2) & is_unit)
-        self._margins = self._columns[self._cells].indices.reshape(-1, 2)
-        self._table, self._side = _tables(self._margins, sums.shape[0])
-        is_lone = (widths == 1) & is_unit
-        is_lone &= (
-            np.bincount(self._columns.indices)[self._columns.indices[self._columns.indptr[:-1]]]
-            == 1
-        )
-        self.is_markov_basis = (
-            len(self._cells) + is_lone.sum() == len(first) and self._is_complete()
-        )
+        self._cells, self._margins = _cells(self._columns)
+        self._table, self._side = _tables(self._margins, self._margins.max(initial=0) + 1)
+        self.is_markov_basis = len(self._cells) == len(first) and self._is_complete()
         """Whether the sums are disjoint and unweighted, or the margins of whole tables."""
 
         self._basis = None
@@ -68,7 +58,7 @@ class Directions:
         self._kinds: list[Callable[[Rng], csr_array]] = []
         if self._sizes.max() > 1:
             self._kinds.append(self._trades)
-        if len(self._cells) >= 4:
+        if len(self._cells) > len(self._table) - (self._table.max() + 1):
             self._kinds.append(self._cycles)
         if self._basis is not None and self._basis.shape[0]:
             self._kinds.append(self._combinations)
@@ -151,6 +141,24 @@ class Directions:
             return False
         rows, columns = (np.bincount(self._table, side) for side in (self._side, 1 - self._side))
         return bool(rows @ columns == len(self._cells))
+
+
+def _cells(columns: csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """The classes that count once in one or two sums, and those two sums.
+
+    The classes that are in a row of a table but in no column make a further column.
+    """
+    count = columns.shape[1]
+    widths = np.diff(columns.indptr)
+    is_unit = (abs(columns).sum(axis=1) == widths) & (columns.sum(axis=1) == widths)
+    inner, outer = (np.flatnonzero(is_unit & (widths == width)) for width in (2, 1))
+    margins = columns[inner].indices.reshape(-1, 2)
+    table, side = _tables(margins, count)
+    further = count + 2 * table + (0 if side is None else side)
+    own = columns[outer].indices
+    return np.concatenate([inner, outer]), np.vstack(
+        [margins, np.column_stack([own, further[own]])]
+    )
 
 
 def _tables(margins: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray | None]:

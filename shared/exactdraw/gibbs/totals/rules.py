@@ -187,7 +187,9 @@ def _blocks(ties: Ties, names: Sequence[str]) -> list[BlockDraws]:
     )
     incidences = {term: elements.incidence[term] for term in terms if term in elements.incidence}
     joining = [t for t, x in incidences.items() if x is None or np.diff(x.indptr).max() > 1]
-    return [BlockDraws(elements, joining)] if joining and elements.size > 1 else []
+    is_backup = are_whole and all(tie.relation is Relation.ZERO for tie in hard)
+    is_backup &= not set(joining) & set(ties.nonlinear)
+    return [BlockDraws(elements, joining, is_backup)] if joining and elements.size > 1 else []
 
 
 def _terms_of(ties: Ties, tie: Tie) -> list[Term]:
