@@ -21,6 +21,8 @@ from exactdraw.model.verification import Probe
 _CHAINS = 8
 # The chains run on, for these many sweeps in turn, until they overlap.
 _STAGES = (16, 32, 64, 128, 256, 512)
+# They stop early if, in a stage of this length, nothing that keeps them apart has moved at all.
+_FROZEN_STAGE = 64
 # A chain that stays this many nats below the others is in a part that does not matter.
 _NEGLIGIBLE = 20
 _MOST_TALLIES = 32
@@ -63,8 +65,12 @@ def check(sweep: Sweep, probe: Probe, key: Key, held: Values) -> list[Values]:
             totals = [probe.total(values) for values in seen[:: length // _STAGES[0]]]
             traces.append(_Trace(found.min(axis=0), found.max(axis=0), totals))
         done += length
-        if not _are_apart(traces).any():
+        is_apart = _are_apart(traces)
+        if not is_apart.any():
             return []
+        is_frozen = all((trace.least == trace.most)[is_apart].all() for trace in traces)
+        if is_frozen and length >= _FROZEN_STAGE:
+            break
     if len(chains) <= 1:
         return []
 
@@ -73,7 +79,6 @@ def check(sweep: Sweep, probe: Probe, key: Key, held: Values) -> list[Values]:
     leaders = [trace for trace in traces if max(trace.log_densities) > floor]
     if len(leaders) > 1 and not _are_apart(leaders).any():
         return [chains[best].values]
-    is_apart = _are_apart(traces)[: elements.size]
     names = [name for name in elements.names if is_apart[elements.slices[name]].any()]
     constraints = [name for update in doubts(sweep) for name in update.constraints]
     raise refusals.disconnected(names or elements.names, constraints)
