@@ -88,6 +88,31 @@ def test_ars_beside_nuts(host):
     assert np.isfinite(az.loo(idata).se)
 
 
+def test_loo_leaves_out_whole_groups_and_skips_those_with_a_certain_outcome(host):
+    rng = np.random.default_rng(0)
+    stratum = np.repeat(np.arange(30), 3)
+    dose = rng.normal(size=90)
+    case = np.tile([1.0, 0.0, 0.0], 30)
+    case[:6] = [0, 0, 0, 1, 1, 1]
+    cases = np.bincount(stratum, case).astype(int)
+
+    def model():
+        beta = host.sample("beta", host.dist.Normal(0.0, 1.0))
+        law = host.ed.TruncatedBernoulli(
+            logits=beta * host.array(dose), exactly=cases, groups=stratum
+        )
+        host.sample("case", law, obs=host.array(case))
+
+    mcmc = host.mcmc(host.ed.AutoGibbs(model), warmup=0, samples=200)
+    idata = host.ed.to_arviz(mcmc, coords={"case_group": [f"s{k}" for k in range(30)]})
+    terms = idata.log_likelihood["case"]
+    assert list(terms["case_group"]) == [f"s{k}" for k in range(2, 30)]
+    logits = idata.posterior["beta"].values[0, :, None, None] * dose.reshape(30, 3)[2:]
+    expected = logits[..., 0] - np.logaddexp.reduce(logits, axis=-1)
+    np.testing.assert_allclose(terms[0], expected, rtol=1e-4)
+    assert az.loo(idata, pointwise=True).pareto_k.max() < 0.7
+
+
 @pytest.mark.slow
 def test_epil_with_ars_on_the_effects_and_nuts_on_the_rest(numpyro_host):
     """Draws from its priors overflow, and so are no place to start."""

@@ -40,7 +40,7 @@ def inference_data(
     def read(values: Values) -> tuple[Values, Values]:
         run = host.run(values)
         missing = {name: x for name, x in run.deterministic.items() if name not in samples}
-        return missing, {name: run.statements[name].unscaled_log_prob for name in observed}
+        return missing, {name: _pointwise(host, run.statements[name]) for name in observed}
 
     derived: Values = {}
     pointwise: Values = {}
@@ -61,10 +61,23 @@ def inference_data(
         k: list(v) for k, v in (dims or {}).items()
     }
 
+    # A group whose outcome is certain adds nothing to LOO, but would get an infinite Pareto k.
+    coords = dict(coords or {})
+    by_group = {}
+    for name in filter(lambda name: _has_groups(statements[name]), pointwise):
+        terms = data["log_likelihood"][name]
+        is_kept = terms.reshape(-1, terms.shape[-1]).any(axis=0)
+        data["log_likelihood"][name] = terms[..., is_kept]
+        dimension = f"{name}_group"
+        coords[dimension] = np.asarray(coords.get(dimension, range(len(is_kept))))[is_kept]
+        by_group[name] = [*named[name][:-1], dimension]
+
     # A log-likelihood has no axes for an event, and so has only the leading names.
     def convert(group: str) -> Any:
         lead = 0 if group == "observed_data" else 2
         own = {n: named[n][: x.ndim - lead] for n, x in data[group].items() if n in named}
+        if group == "log_likelihood":
+            own |= by_group
         if arviz.__version__.startswith("0."):  # ArviZ 1 needs Python 3.12, so both are in use.
             return arviz.from_dict(**{group: data[group]}, coords=coords, dims=own)
         return arviz.from_dict({group: data[group]}, coords=coords, dims=own)
@@ -79,6 +92,18 @@ def _has_data(statement: Statement) -> bool:
     """Whether a statement is an observation. A `factor` is observed too, but its value is empty."""
     is_point = statement.family is Family.DELTA
     return statement.observed and 0 not in statement.value.shape and not is_point
+
+
+def _has_groups(statement: Statement) -> bool:
+    return getattr(statement.law.support, "groups", None) is not None
+
+
+def _pointwise(host: Host, statement: Statement) -> Array:
+    """The log-likelihood of each unit that LOO can leave out, which for grouped coins is a group."""
+    if not _has_groups(statement):
+        return statement.unscaled_log_prob
+    terms = statement.law.log_prob_by_group(statement.value)
+    return host.be.xp.where(statement.weight != 0, terms, 0.0)
 
 
 def _to_numpy(host: Host, arrays: Mapping[str, Array]) -> dict[str, np.ndarray]:
