@@ -41,7 +41,7 @@ class Conditionals:
     def prepare(self, values: Values) -> Values:
         """`values` with the work that all evaluations of one update share."""
         model = self._model
-        values = summing.prepare(model, values, self.terms, self.elements.names)
+        values = summing.prepare(model, values, self.terms, self.elements.names, self._is_summed)
         if not self.by_lookup:
             return values
         (name,) = self.elements.names
@@ -98,6 +98,13 @@ class Conditionals:
         how = "one at a time" if self.turns == size else f"in {self.turns} interleaved groups"
         coupled = f" coupled by {self.elements.cause}" if self.elements.cause else ""
         return f"{size:,} elements{coupled}, updated {how}"
+
+    def _is_summed(self, term: Term) -> bool:
+        """Whether the conditional of some element adds up a long run of a term's rows."""
+        incidence = self.elements.incidence[term]
+        if incidence is None or self.turns == self.elements.size:
+            return True
+        return summing.is_long(self._model, np.bincount(incidence.indices).max(initial=0))
 
     def _has_lookup(self) -> bool:
         name, *others = self.elements.names

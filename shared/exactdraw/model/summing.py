@@ -1,7 +1,7 @@
 """Sums of log-density terms that stay accurate in float32, however many rows they have."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
@@ -54,24 +54,32 @@ def _grid(ids: np.ndarray, size: int) -> tuple[int, int, int] | None:
 
 
 def prepare(
-    model: Model, values: Values, terms: Sequence[Term], changing: Collection[str]
+    model: Model,
+    values: Values,
+    terms: Sequence[Term],
+    changing: Collection[str],
+    is_summed: Callable[[Term], bool] = lambda term: True,
 ) -> Values:
     """`values` with the work that evaluations of `terms` share while only some sites change.
 
-    That is the costly parts which rest on the other sites, and a baseline for each long term.
+    That is the costly parts which rest on the other sites, and a baseline for each long term that
+    `is_summed`. Far from the bulk a baseline costs digits, so the others are better without.
     """
     parts = graph.fixed_parts([term.node for term in terms], changing)
     shared = zip(parts, graph.evaluate(parts, values), strict=True)
     values = values | {part.key: array for part, array in shared}
-    return with_baselines(model, values, terms)
+    return with_baselines(model, values, list(filter(is_summed, terms)))
+
+
+def is_long(model: Model, rows: int) -> bool:
+    """Whether a sum of this many rows needs a baseline."""
+    return rows * model.eps > _MOST_ROUNDING
 
 
 def with_baselines(model: Model, values: Values, terms: Sequence[Term]) -> Values:
     """`values` with the present rows of each long term, from which later ones are measured."""
     values = dict(values)
-    long = [
-        t for t in terms if t.node.size * model.eps > _MOST_ROUNDING and _baseline(t) not in values
-    ]
+    long = [t for t in terms if is_long(model, t.node.size) and _baseline(t) not in values]
     xp = model.be.xp
     for term, array in zip(long, arrays(model, values, long), strict=True):
         values[_baseline(term)] = xp.where(xp.isfinite(array), array, 0.0)
