@@ -64,10 +64,13 @@ def chains(
 def block(sampler: Sampler, key: Array, hints: Values, num_warmup: int) -> Chain:
     """The chain of one block of `Gibbs`. The `hints` may be wild draws from the prior."""
     model = sampler.model
-    fallback = values(model, sampler.probe, key, {}, None)
-    if not any(map(is_traced, jax.tree.leaves((key, fallback)))):
+    if sampler.probe is None:
+        fallback = start.search_traced(model, key, {})
+    else:
         with outside_traces():
-            sampler.connected(key, [fallback])
+            search_key = jax.random.key(0) if is_traced(key) else key
+            fallback = start.search(sampler.probe, search_key, {})[0]
+            sampler.connected(search_key, [fallback])
 
     def begin(key: Array, hints: Values, fallback: Values) -> Chain:
         return sampler.sweep().init(key, _if_sound(model, hints, fallback), num_warmup)
