@@ -79,6 +79,7 @@ def test_modes_and_tails_get_their_weights(host):
     assert_mean((np.abs(x[:, 1]) > 8).T.mean(axis=1), 2 * stats.t(3).sf(8), most_error=4e-4)
 
 
+@pytest.mark.slow
 def test_coupled_elements_have_the_exact_posterior(host):
     h, xp, size = host, host.xp, 3
     X, y = np.array([[1.0, 0.5, 0.0], [0.3, -1.0, 0.8]]), np.array([1.0, -0.5, 0.7])
@@ -132,6 +133,18 @@ def test_such_mass_does_not_bias_the_shape(name, size):
         h, h.ed.AutoGibbs(model), warmup=100, samples=20_000 if h.name == "numpyro" else 1500
     )
     assert_mean(found["tiny"], 0.5, most_error=0.04)
+
+
+@pytest.mark.slow
+def test_such_mass_does_not_bias_a_shape_of_the_same_family(single_host):
+    h = single_host
+
+    def model():
+        with h.plate("lanes", 1000):
+            h.sample("rate", h.dist.Gamma(h.sample("shape", h.dist.Gamma(3.0, 200.0)), 1.0))
+
+    found = draws(h, h.ed.Gibbs([(h.ed.ARS(model), None)]), warmup=40, samples=20)
+    assert_mean(found["shape"].mean(axis=0), 3 / 200, most_error=2e-4)
 
 
 def test_intervals_whose_ends_are_computed(host):

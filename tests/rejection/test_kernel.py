@@ -68,6 +68,7 @@ def test_alone_it_gives_independent_draws(pyro_host, assert_means):
 
 
 @pytest.mark.usefixtures("unoptimised")
+@pytest.mark.slow
 def test_as_a_block_it_follows_a_moving_conditional(host, assert_means, monkeypatch):
     """The sibling shifts one site of the block and rescales the other."""
     if host.name == "pyro":
