@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from exactdraw.gibbs.integrals import discrete
-from exactdraw.gibbs.selection import gates
+from exactdraw.gibbs.selection import gates, predictor, prior, slab
 from exactdraw.gibbs.selection.flips import Flips
+from exactdraw.gibbs.selection.regression import Regression
 from exactdraw.gibbs.update import Update
 from exactdraw.gibbs.updates.slicing import Slices
 from exactdraw.model.conditionals import Conditionals
@@ -67,8 +68,26 @@ def _with_coefficients(
         found = {other: owners(model, name, other) for other in names}
         gated = {other: each for other, each in found.items() if each is not None}
         gated = {n: each for n, each in gated.items() if not model.support_parents(n) & set(gated)}
+        regression = _regression(planning, name, list(gated), names)
+        if regression:
+            updates.append(regression)
+            continue
         if gated:
             updates.append(Flips(model, name, gated))
         for other in gated.keys() - refreshed.keys():
             refreshed[other] = Slices(model, [other], "between the flips of their coins")
     return [*updates, *(refreshed[name] for name in names if name in refreshed)]
+
+
+def _regression(
+    planning: "Planning", coins: str, gated: Sequence[str], names: Sequence[str]
+) -> Regression | None:
+    """The update of a gated linear predictor, whose design Python must be able to read."""
+    model = planning.model
+    if not (planning.settings.adapts and model.is_concrete and prior.has_odds(model, coins)):
+        return None
+    for name in gated:
+        found = slab.is_slab(model, name, coins) and predictor.find(model, coins, name, names)
+        if found:
+            return Regression(found, names)
+    return None
