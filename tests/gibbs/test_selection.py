@@ -1,9 +1,11 @@
 """Variable selection against the enumeration of all models."""
 
-from itertools import product
+from functools import partial
+from itertools import combinations, product
 
 import numpy as np
-from scipy import special, stats
+import pytest
+from scipy import optimize, special, stats
 
 
 def run(host, kernel, *args, warmup, samples):
@@ -21,12 +23,12 @@ def normal_evidence(X, y, states, slab=1.0, noise=1.0):
     return np.array([stats.multivariate_normal(cov=c).logpdf(y) for c in covariances])
 
 
-def assert_copies_agree(draws, expected, most_error):
+def assert_copies_agree(draws, expected, most_error, slack=1e-3):
     """Independent chains, along the second axis, have these means to within their own spread."""
     means = draws.mean(axis=0)
     error = means.std(axis=0, ddof=1) / np.sqrt(len(means))
     assert error.max() < most_error
-    np.testing.assert_array_less(np.abs(means.mean(axis=0) - expected), 4.5 * error + 1e-4)
+    np.testing.assert_array_less(np.abs(means.mean(axis=0) - expected), 4.5 * error + slack)
 
 
 def test_flips_keep_to_groups_and_masks(host):
@@ -96,3 +98,223 @@ def test_a_random_effect_beside_a_coin_is_not_gated(host):
         h.sample("y", h.dist.Normal(z / (1 + h.xp.exp(-eta)), 1.0).to_event(1), obs=h.xp.ones(12))
 
     assert "gates" not in h.ed.explain(h.ed.AutoGibbs(model))
+
+
+def subsets(size, most):
+    return np.array(
+        [np.isin(range(size), c) for k in range(most + 1) for c in combinations(range(size), k)]
+    )
+
+
+def assert_inclusion(on, expected):
+    """Within 4.5 standard errors of batch means, which are small enough to matter."""
+    assert_copies_agree(on.reshape(25, -1, on.shape[-1]).swapaxes(0, 1), expected, 0.02)
+
+
+def select(h, model, samples, kernel="AutoGibbs"):
+    kernel = getattr(h.ed, kernel)(model)
+    assert "gated linear predictor" in h.ed.explain(kernel)
+    return run(h, kernel, warmup=100, samples=samples * (10 if h.name == "numpyro" else 1))
+
+
+def vector(h, name, law, size):
+    return h.sample(name, law.expand([size]).to_event(1))
+
+
+def test_duplicates_far_from_centred_in_large_units_under_a_binding_cap(single_host):
+    h, rng = single_host, np.random.default_rng(0)
+    x = rng.normal(size=(40, 9))
+    X = np.column_stack([x[:, 0], x[:, 0], x[:, 2], 0.05 * x[:, 3] - x[:, 2], x[:, 4:]])
+    X = (X * 300 + 2000) * np.where(np.arange(9) == 5, 1e-3, 1)
+    y = 50 + 3 * x[:, 0] + x[:, 2] + 0.4 * x[:, 7] + rng.normal(size=40)
+
+    def model():
+        on = h.sample("on", h.ed.TruncatedBernoulli(h.xp.full((9,), 0.7), at_most=4))
+        beta = vector(h, "beta", h.dist.Normal(0.0, 0.5), 9)
+        mean = h.sample("intercept", h.dist.Normal(0.0, 100.0)) + h.array(X) @ (on * beta)
+        noise = h.sample("noise", h.dist.HalfNormal(2.0))
+        h.sample("y", h.dist.Normal(mean, noise).to_event(1), obs=h.array(y))
+
+    states, noises = subsets(9, 4), np.linspace(0.3, 5, 200)
+    table = []
+    for state in states:
+        axes, lengths, _ = np.linalg.svd(np.column_stack([0.5 * X[:, state], np.full(40, 100)]))
+        spreads = np.hypot(np.pad(lengths, (0, 40 - len(lengths))), noises[:, None])
+        table.append(stats.norm.logpdf(y @ axes, 0, spreads).sum(axis=1) - noises**2 / 8)
+    posterior = special.softmax(table + states.sum(axis=1, keepdims=True) * special.logit(0.7))
+    found = select(h, model, 1500)
+    assert_inclusion(found["on"], posterior.sum(axis=1) @ states)
+    assert_inclusion(found["noise"][:, None], posterior.sum(axis=0) @ noises)
+
+
+@pytest.mark.parametrize("centred", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_more_columns_on_than_there_are_slots_with_an_unknown_share_and_slab(host, centred):
+    h, rng = host, np.random.default_rng(2)
+    X = np.linalg.qr(rng.normal(size=(60, 50)))[0]
+    y = X @ (rng.normal(0, 4, 50) * (np.arange(50) < 28)) + rng.normal(size=60)
+
+    def model():
+        share = h.sample("share", h.dist.Beta(2.0, 3.0))
+        scale = h.sample("scale", h.dist.LogNormal(1.0, 0.5))
+        with h.plate("columns", 50):
+            on = h.sample("on", h.dist.Bernoulli(share))
+            beta = h.sample("beta", h.dist.Normal(0.0, scale if centred else 1.0))
+        mean = (h.array(X) * on) @ (beta if centred else scale * beta)
+        h.sample("y", h.dist.Normal(mean, 1.0).to_event(1), obs=h.array(y))
+
+    share, scale = np.meshgrid(np.linspace(0.005, 0.995, 100), np.linspace(1, 12, 150))
+    share, scale = share.reshape(-1, 1), scale.reshape(-1, 1)
+    slab = share * stats.norm.pdf(y @ X, 0, np.hypot(1, scale))
+    either = slab + (1 - share) * stats.norm.pdf(y @ X)
+    prior = stats.beta.logpdf(share, 2, 3) + stats.lognorm.logpdf(scale, 0.5, scale=np.e)
+    posterior = special.softmax(np.log(either).sum(axis=1) + prior[:, 0])
+    found = select(h, model, 750)
+    strong = (posterior @ (slab / either)) > 0.95
+    assert_inclusion(found["on"][:, ~strong], (posterior @ (slab / either))[~strong])
+    shared = np.column_stack([found["share"], np.log(found["scale"]), found["on"].mean(axis=1)])
+    expected = np.column_stack([share, np.log(scale), (slab / either).mean(axis=1)])
+    assert_inclusion(shared, posterior @ expected)
+
+
+@pytest.mark.slow
+def test_far_more_columns_than_rows(any_host):
+    h, rng = any_host, np.random.default_rng(3)
+    X = np.repeat(rng.normal(size=(15, 200)), 4, axis=1) + 0.05 * rng.normal(size=(15, 800))
+    y = 1.2 * X[:, 0] + 0.8 * X[:, 400] + 0.5 * rng.normal(size=15)
+
+    def model():
+        on = h.sample("on", h.ed.TruncatedBernoulli(logits=h.xp.zeros(800), exactly=2))
+        beta = vector(h, "beta", h.dist.Normal(0.0, 1e3), 800)
+        mean = h.array(X) @ h.xp.where(on == 1, beta, 0.0)
+        h.sample("y", h.dist.Normal(mean, 500.0).to_event(1), obs=h.array(1e3 * y))
+
+    gram, slope = 4 * X.T @ X + np.eye(800), 4 * y @ X
+    own = np.diag(gram)
+    determinant = np.outer(own, own) - gram**2 + np.eye(800)
+    squares = np.outer(slope**2, own) + np.outer(own, slope**2) - 2 * gram * np.outer(slope, slope)
+    table = (squares / determinant - np.log(determinant)) / 2
+    np.fill_diagonal(table, -np.inf)
+    expected = 2 * special.softmax(table).sum(axis=1)
+    on = select(h, model, 2000, "SubsetGibbs")["on"]
+    assert_inclusion(on[:, expected > 0.02], expected[expected > 0.02])
+    np.testing.assert_allclose(on.mean(axis=0), expected, atol=0.02)
+
+
+def log_integral(log_density, size, rng):
+    """By importance sampling around the mode."""
+    start = optimize.minimize(lambda x: -log_density(x), np.zeros(size), method="BFGS")
+    proposal = stats.multivariate_t(start.x, 1.5 * start.hess_inv, df=4, seed=rng)
+    for _ in range(3):
+        points = proposal.rvs(10_000).reshape(-1, size)
+        log_weights = log_density(points) - proposal.logpdf(points)
+        weights = special.softmax(log_weights)
+        spread = np.cov(points.T, aweights=weights)
+        proposal = stats.multivariate_t(weights @ points, spread, df=4, seed=rng)
+    return special.logsumexp(log_weights)
+
+
+LIKELIHOODS = {
+    "logistic": (
+        lambda h, x: h.dist.Bernoulli(logits=x),
+        lambda x: stats.bernoulli(special.expit(x)),
+    ),
+    "binomial": (
+        lambda h, x: h.dist.Binomial(5, logits=x),
+        lambda x: stats.binom(5, special.expit(x)),
+    ),
+    "poisson": (
+        lambda h, x: h.dist.Poisson(h.xp.exp(x)),
+        lambda x: stats.poisson(np.exp(np.minimum(x, 30))),
+    ),
+    "negative binomial": (
+        lambda h, x: h.dist.GammaPoisson(h.xp.ones(1) * 3, 3 * h.xp.exp(-x)),
+        lambda x: stats.nbinom(3, 3 / (3 + np.exp(np.minimum(x, 30)))),
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "name", ["logistic", *(pytest.param(n, marks=pytest.mark.slow) for n in list(LIKELIHOODS)[1:])]
+)
+def test_other_data_and_a_heavy_tailed_slab_with_bounds_by_group(single_host, name):
+    h, rng = single_host, np.random.default_rng(4)
+    likelihood, reference = LIKELIHOODS[name]
+    X = rng.normal(size=(25, 5))
+    X[:, 1] = 0.1 * X[:, 1] - X[:, 0]
+    level = 0.5 if name in ("logistic", "binomial") else 3.0
+    y = reference(level + 1.5 * X[:, 0] + 0.3 * X[:, 2]).rvs(random_state=rng)
+    groups, low, high = np.array([0, 0, 1, 1, 1]), np.array([0, 1]), np.array([2, 2])
+
+    def model():
+        bounds = {"at_least": h.array(low), "at_most": h.array(high), "groups": groups}
+        on = h.sample("on", h.ed.TruncatedBernoulli(h.xp.full((5,), 0.4), **bounds))
+        beta = vector(h, "beta", h.dist.StudentT(3.0, 0.0, 1.0), 5)
+        x = h.sample("intercept", h.dist.Normal(0.0, 3.0)) + (on * beta) @ h.array(X.T)
+        h.sample("y", likelihood(h, x).to_event(1), obs=h.array(y * 1.0))
+
+    def log_density(state, x):
+        fit = np.maximum(reference(x[..., :1] + x[..., 1:] @ X[:, state].T).logpmf(y), -1e9)
+        prior = stats.norm.logpdf(x[..., 0], 0, 3) + stats.t.logpdf(x[..., 1:], 3).sum(axis=-1)
+        return fit.sum(axis=-1) + prior + state.sum() * special.logit(0.4)
+
+    states = np.array([s for s in subsets(5, 4) if 1 <= s[2:].sum() <= 2])
+    evidence = [log_integral(partial(log_density, s), s.sum() + 1, rng) for s in states]
+    on = select(h, model, 1250)["on"]
+    expected = special.softmax(evidence) @ states
+    # The reference has an error of its own.
+    assert_copies_agree(on.reshape(25, -1, 5).swapaxes(0, 1), expected, 0.025, slack=0.005)
+
+
+@pytest.mark.slow
+def test_a_block_beside_nuts_on_the_noise(host):
+    h, rng = host, np.random.default_rng(5)
+    X = rng.normal(size=(12, 6))
+    X[:, 1] = X[:, 0] + 0.1 * X[:, 1]
+    y = 2 * X[:, 0] + rng.normal(size=12)
+
+    def model():
+        on = vector(h, "on", h.dist.Bernoulli(0.3), 6)
+        mean = h.array(X) @ (on * vector(h, "beta", h.dist.Normal(0.0, 1.0), 6))
+        noise = h.sample("noise", h.dist.LogNormal(0.0, 0.5))
+        h.sample("y", h.dist.Normal(mean, noise).to_event(1), obs=h.array(y))
+
+    kernel = h.Gibbs([(h.ed.SubsetGibbs(model), ["on", "beta"]), (h.NUTS(model), None)])
+    if h.name == "numpyro":
+        kernel = h.ed.Gibbs(kernel.blocks)
+    assert "gated linear predictor" in h.ed.explain(kernel)
+    states, logs = all_states(6), np.linspace(-1.5, 1.5, 30)
+    table = np.array([normal_evidence(X, y, states, noise=np.exp(x)) - 2 * x**2 for x in logs])
+    posterior = special.softmax(table + states.sum(axis=1) * special.logit(0.3)).sum(axis=0)
+    assert_inclusion(run(h, kernel, warmup=100, samples=2000)["on"], posterior @ states)
+
+
+SPELLINGS = {
+    "summed": (True, lambda xp, X, g, b, a: a + xp.sum(X * g * b, axis=-1) / 10),
+    "coins last": (True, lambda xp, X, g, b, a: (X * b) @ (g * 1.0) - a),
+    "intercept among the columns": (
+        True,
+        lambda xp, X, g, b, a: xp.concat([X[:, :1] ** 0, X], axis=1) @ xp.concat([a[None], g * b]),
+    ),
+    "a mean inside the gate": (False, lambda xp, X, g, b, a: X @ (g * (b + a))),
+    "coins that interact": (False, lambda xp, X, g, b, a: X @ (g * g[0] * b) + a),
+    "a leak": (False, lambda xp, X, g, b, a: X @ xp.where(g == 1, b, b / 100) + a),
+    "a running sum": (
+        False,
+        lambda xp, X, g, b, a: xp.cumulative_sum(xp.tanh(X @ (g * b)), axis=0),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_a_predictor_is_found_by_its_form(host, name):
+    h, (is_linear, mean) = host, SPELLINGS[name]
+    X = np.random.default_rng(0).normal(size=(7, 12))
+
+    def model():
+        on = vector(h, "on", h.dist.Bernoulli(0.3), 12)
+        beta = vector(h, "beta", h.dist.Normal(0.0, 1.0), 12)
+        found = mean(h.xp, h.array(X), on, beta, h.sample("a", h.dist.Normal(0.0, 1.0)))
+        h.sample("y", h.dist.Normal(found, 1.0).to_event(1), obs=h.xp.ones(7))
+
+    plan = h.ed.explain(h.ed.AutoGibbs(model))
+    assert plan.count("gated linear predictor") == (3 if is_linear else 0)

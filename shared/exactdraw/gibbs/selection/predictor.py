@@ -94,7 +94,7 @@ class Predictor:
     def expand(
         self, values: Values, predictor: Array, along: Array | None = None
     ) -> tuple[Array, Array]:
-        """The slope of the log likelihood in each row, and its curvature there or `along` a vector."""
+        """Each row's slope of the log likelihood, and its curvature alone or `along` a vector."""
         be = self.model.be
 
         def slopes(x: Array) -> Array:

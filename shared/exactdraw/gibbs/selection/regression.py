@@ -16,7 +16,7 @@ import numpy as np
 from exactdraw.backend import Array, Key
 from exactdraw.gibbs.integrals.normal import is_quadratic
 from exactdraw.gibbs.moments import Moments, blend, learning_rate
-from exactdraw.gibbs.selection import parameters, prior, slots
+from exactdraw.gibbs.selection import parameters, prior, share, slots
 from exactdraw.gibbs.selection.laplace import Fit, Laplace
 from exactdraw.gibbs.selection.predictor import Predictor
 from exactdraw.gibbs.selection.slab import Slab, stand_ins
@@ -95,7 +95,10 @@ class Regression(Update):
         self._surrogate = Surrogate(predictor)
         self._coins = Elements(model, [coins])
         self._coefficients = Elements(model, [predictor.coefficients])
-        self._parameters = parameters.find(predictor, names)
+        self._share = share.find(model, coins, names)
+        self.integrated = (self._share.name,) if self._share else ()
+        left = [name for name in names if name not in self.integrated]
+        self._parameters = parameters.find(predictor, left)
         self._ungated_terms = [t for t in model.terms if t.site in predictor.ungated.names]
         self._coin_terms = [
             t for t in model.terms_on([coins]) if t.site != coins and t not in predictor.likelihood
@@ -125,6 +128,7 @@ class Regression(Update):
                 self.label, [name for name in self.sites if name not in shared], self.reason
             ),
             Assignment("slice", shared, how),
+            Assignment("integrated out", self.integrated, "a beta share, redrawn given the count"),
         ]
 
     def init(self, key: Key, values: Values, num_warmup: int) -> Tuning:
@@ -142,7 +146,7 @@ class Regression(Update):
     def step(self, key: Key, values: Values, tuning: Tuning, clock: Clock) -> Step:
         model, be, xp = self.model, self.be, self.xp
         predictor = self._predictor
-        key, slab_key, *parameter_keys = be.split(key, 2 + len(self._parameters))
+        key, slab_key, share_key, *parameter_keys = be.split(key, 3 + len(self._parameters))
         tuning = self._with_geometry(values, tuning, clock)
         state = self._enter(values, clock)
 
@@ -158,6 +162,8 @@ class Regression(Update):
 
         values = predictor.ungated.put(self._coins.put(values, state.on), state.ungated)
         values = predictor.given(values, state.predictor)
+        if self._share:
+            values = self._share.redraw(share_key, values, state.on)
         free = [model.zeros(0)]
         for k, parameter in enumerate(self._parameters):
             variance = tuning.parameters.variance[k : k + 1]
@@ -214,7 +220,7 @@ class Regression(Update):
         quadratic = self._surrogate.quadratic(context, tuning.geometry, offset, ungated)
         surrogate = (self._surrogate, tuning.geometry, quadratic)
         odds = prior.odds(self._coins, values)
-        steps = Slots(model, surrogate, slab.normals, odds, self._cells, rate)
+        steps = Slots(model, surrogate, slab.normals, odds, self._cells, rate, self._share)
         laplace = Laplace(
             predictor, *surrogate, context, offset, ungated, slab.normals, self._is_exact
         )
@@ -277,7 +283,7 @@ class Regression(Update):
         uniform: Array,
         is_first: Array,
     ) -> _Point:
-        """Coefficients for a proposed model. In the first turn, the `last` ones with their weight."""
+        """Coefficients for a proposed model, or in the first turn the `last` ones, weighed."""
         model, xp = self.model, self.xp
         ungated = self._predictor.ungated
         count = ungated.size

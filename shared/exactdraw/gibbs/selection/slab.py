@@ -1,4 +1,4 @@
-"""The priors of the gated effects and of the ungated coefficients, and normal stand-ins for them."""
+"""The priors of the effects and of the ungated coefficients, and normal stand-ins for them."""
 
 import math
 from typing import Any, NamedTuple

@@ -1,7 +1,7 @@
 """Gibbs steps on slots, each of which is empty or holds a column that is in the model.
 
-A step empties one slot and fills it again from all the columns, or leaves it empty, with the effects
-integrated out of the surrogate. That is an add, a drop and an informed swap in one draw.
+A step empties one slot and fills it again from all the columns, or leaves it empty, with the
+effects integrated out of the surrogate. That is an add, a drop and an informed swap in one draw.
 
 The slots are auxiliary variables. Each coin that is on has one, and each other coin brings an empty
 one with probability r. In a random order, an arrangement of k columns out of p then has the
@@ -17,6 +17,7 @@ import numpy as np
 from exactdraw.backend import Array, Key
 from exactdraw.gibbs import variates
 from exactdraw.gibbs.selection.prior import Odds
+from exactdraw.gibbs.selection.share import Share
 from exactdraw.gibbs.selection.slab import Normals
 from exactdraw.gibbs.selection.surrogate import Geometry, Quadratic, Surrogate
 from exactdraw.model.model import Model
@@ -55,6 +56,7 @@ class Slots:
         odds: the prior of the coins.
         cells: the cell of each coin, or None if there are no bounds.
         rate: the probability with which a coin that is off brought a slot.
+        share: the coins' probability if it is integrated out, which then overrides their odds.
     """
 
     def __init__(
@@ -65,6 +67,7 @@ class Slots:
         odds: Odds,
         cells: np.ndarray | None,
         rate: Array,
+        share: Share | None,
     ) -> None:
         xp = model.be.xp
         self._model = model
@@ -77,7 +80,8 @@ class Slots:
         self._slope = self._quadratic.slope + slab.precision * slab.mean
         self._precision = slab.precision
         self._penalty = slab.precision * slab.mean**2
-        self._logits = xp.clip(odds.logits, max=1 / model.eps**2) - xp.log(rate)
+        self._share = share
+        self._logits = (0 if share else xp.clip(odds.logits, max=1 / model.eps**2)) - xp.log(rate)
 
     def arrange(self, slots: Array, on: Array) -> Arrangement:
         model = self._model
@@ -154,6 +158,8 @@ class Slots:
             is_allowed = is_allowed & (counts < self._odds.at_most) & (is_short | ~must_fill)
             stays_empty = xp.where(must_fill, -math.inf, stays_empty)
         stays_empty = stays_empty + xp.log(xp.clip(size - xp.sum(on), min=1.0))
+        if self._share:
+            stays_empty = stays_empty - self._share.logit(xp.sum(on))
         log_weights = xp.where(is_allowed, self._logits + log_factors, -math.inf)
         new = model.index(variates.choose(be, xp.concat([log_weights, stays_empty]), uniform))[None]
 
