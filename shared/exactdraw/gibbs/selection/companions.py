@@ -28,10 +28,12 @@ Density = Callable[[Array, Array], Array]
 
 
 class Companions:
-    """Args:
-    coordinates: the gated sites.
-    owners: the coin of each coordinate.
-    coins: the number of coins.
+    """Proposals for the coefficients that some coins gate.
+
+    Args:
+        coordinates: the gated sites.
+        owners: the coin of each coordinate.
+        coins: the number of coins.
     """
 
     def __init__(self, coordinates: Coordinates, owners: np.ndarray, coins: int) -> None:

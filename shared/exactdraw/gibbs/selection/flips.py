@@ -54,10 +54,12 @@ class _Walk(NamedTuple):
 
 
 class Flips(Update):
-    """Args:
-    model: the model.
-    name: the site of coins.
-    gated: for each site that moves with them, the coin of each of its elements.
+    """Trials in every lane of one site of coins.
+
+    Args:
+        model: the model.
+        name: the site of coins.
+        gated: for each site that moves with them, the coin of each of its elements.
     """
 
     label = "SubsetGibbs"

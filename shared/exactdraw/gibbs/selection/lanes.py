@@ -14,11 +14,13 @@ from exactdraw.tracing.dependence import Incidence, selection
 
 
 class Lanes:
-    """Args:
-    model: the model.
-    terms: the terms that a move changes.
-    incidences: for each term, the coins on whose moves each of its rows depends.
-    cells: for each coin, a number that it shares with those under the same bounds.
+    """The lanes of some coins, and the log density of each.
+
+    Args:
+        model: the model.
+        terms: the terms that a move changes.
+        incidences: for each term, the coins on whose moves each of its rows depends.
+        cells: for each coin, a number that it shares with those under the same bounds.
     """
 
     def __init__(

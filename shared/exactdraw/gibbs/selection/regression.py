@@ -80,9 +80,11 @@ class _Point(NamedTuple):
 
 
 class Regression(Update):
-    """Args:
-    predictor: the gated linear predictor.
-    names: the sites from which it may take the scalars that the columns share.
+    """The update of the coins, the coefficients and the scalars that they share.
+
+    Args:
+        predictor: the gated linear predictor.
+        names: the sites from which it may take the scalars that the columns share.
     """
 
     label = "SubsetGibbs"
