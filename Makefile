@@ -2,10 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 HOSTS := numpyro pyro
 SEEDS ?= 0:200
-GALLERY := rare_events capture_recapture case_control rasch variable_selection \
+GALLERY := rare_events capture_recapture case_control rasch \
 	poisson_log_rate two_modes random_effects banana learn_subset
 
-SCRIPTS := partial_credit survey
+SCRIPTS := octane_numpyro octane_pyro partial_credit survey
 
 run_examples = for name in $(1); do for host in $(HOSTS); do \
 	$(BIN)/python -m examples.$$name --host $$host || exit 1; done; done
@@ -54,4 +54,6 @@ check-lowest: .venv/installed
 
 .venv/peers-installed: .venv/installed benchmarks/requirements.txt
 	$(BIN)/pip install --quiet --requirement benchmarks/requirements.txt
+	-$(BIN)/pip install --quiet --no-deps --requirement benchmarks/requirements-git.txt
+	-micromamba create --quiet --yes --prefix $(CURDIR)/.venv/boom --file benchmarks/environment.yml
 	touch $@

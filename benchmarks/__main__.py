@@ -6,7 +6,7 @@ from importlib import import_module
 from benchmarks.timing import duration, measure, peak_megabytes
 from examples.hosts import HOSTS
 
-AREAS = ("counts", "sums", "envelope", "gibbs", "growth", "zoo", "rejection", "plots")
+AREAS = ("counts", "sums", "envelope", "gibbs", "selection", "growth", "zoo", "rejection", "plots")
 
 
 def line(*cells):

@@ -9,6 +9,7 @@ import nutpie
 from nutpie.compiled_pyfunc import from_pyfunc
 
 from benchmarks.chains import WARMUP, Run, run_chains, run_jags_script
+from benchmarks.selection import at_most_five, regression
 from benchmarks.timing import Member, Result, duration
 from examples.hosts import NumPyro, Pyro
 
@@ -17,13 +18,6 @@ JAGS_RANDOM_EFFECTS = """model {
   mu ~ dnorm(0, 1 / 25)
   sigma ~ dnorm(0, 1 / 4) T(0, )
   for (j in 1:length(y)) { theta[j] ~ dnorm(mu, 1 / sigma^2); y[j] ~ dpois(exp(theta[j])) }
-}"""
-JAGS_SELECTION = """model {
-  for (j in 1:100) { gamma[j] ~ dbern(0.05); beta[j] ~ dnorm(0, 1) }
-  allowed ~ dbern(step(5 - sum(gamma)))
-  sigma ~ dnorm(0, 1 / 4) T(0, )
-  mean <- X %*% (gamma * beta)
-  for (i in 1:length(y)) { y[i] ~ dnorm(mean[i], 1 / sigma^2) }
 }"""
 
 
@@ -42,27 +36,6 @@ def random_effects(host, y, centred=True):
             standard = host.sample("z", host.dist.Normal(0.0, 1.0))
             theta = host.deterministic("theta", mu + sigma * standard)
         host.sample("y", host.dist.Poisson(host.xp.exp(theta)), obs=y)
-
-
-def regression(variables=100):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(200, variables))
-    return X, X[:, :4] @ [1.0, -0.7, 0.4, 0.2] + rng.normal(size=200)
-
-
-def selection(host, X, y, with_factor=False):
-    size = X.shape[1]
-    probs = host.xp.full((size,), 5 / size)
-    if with_factor:
-        with host.plate("variables", size):
-            gamma = host.sample("gamma", host.dist.Bernoulli(probs))
-        host.factor("allowed", host.xp.where(gamma.sum() <= 5, 0.0, -np.inf))
-    else:
-        gamma = host.sample("gamma", host.ed.TruncatedBernoulli(probs, at_most=5))
-    beta = host.sample("beta", host.dist.Normal(0.0, 1.0).expand([size]).to_event(1))
-    sigma = host.sample("sigma", host.dist.HalfNormal(2.0))
-    with host.plate("rows", len(y)):
-        host.sample("y", host.dist.Normal(X @ (gamma * beta), sigma), obs=y)
 
 
 def outcomes(variables, rows):
@@ -221,7 +194,7 @@ MEMBERS = [
         "SubsetGibbs in AutoGibbs, 20 sweeps",
         "variables",
         (10, 100, 1_000),
-        sweeps(lambda host, model: host.ed.AutoGibbs(model), selection, regression),
+        sweeps(lambda host, model: host.ed.AutoGibbs(model), at_most_five, regression),
     ),
     Member(
         "Rejection, 20 sweeps",
