@@ -96,7 +96,7 @@ class Companions:
         spread = xp.sqrt(self._padded(seen.variance, 1)[places])[..., None]
         fallback = [xp.stack([x, x]) for x in (identity * spread, identity / spread)]
         mean = self._padded(seen.mean)[places]
-        if model.opaque:
+        if model.opaque or not model.has_gradient:
             return xp.stack([mean, mean]), *fallback
         numbers = model.array(np.arange(width) + 1)
         number = self._put(xp.zeros_like(free), places, xp.zeros_like(mean) + numbers)

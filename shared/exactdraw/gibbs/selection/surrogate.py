@@ -74,7 +74,8 @@ class Surrogate:
         columns = self._predictor.columns
         _, curvature = self.expand(values, anchor)
         weights = curvature / xp.mean(curvature)
-        weights = xp.where(xp.all(xp.isfinite(weights)), weights, 1.0)
+        # Resting on the anchor also keeps XLA from working out the products below as it compiles.
+        weights = xp.where(xp.all(xp.isfinite(weights + anchor)), weights, 1.0)
         span = model.array(self._span)
         root = self._inverse_root((span * weights) @ span.T, model.like + 16 * model.eps)
         basis = root @ span
@@ -91,7 +92,7 @@ class Surrogate:
             basis,
             model.array(self._to_ungated) @ root.T,
             loadings,
-            residuals**2 @ weights,
+            xp.sum(residuals * weights * residuals, axis=1),
             (residuals @ (residuals[kept] * weights).T).T,
             row_of_column,
         )
