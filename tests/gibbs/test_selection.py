@@ -114,7 +114,7 @@ def assert_inclusion(on, expected):
 def select(h, model, samples, kernel="AutoGibbs"):
     kernel = getattr(h.ed, kernel)(model)
     assert "gated linear predictor" in h.ed.explain(kernel)
-    return run(h, kernel, warmup=100, samples=samples * (10 if h.name == "numpyro" else 1))
+    return run(h, kernel, warmup=100, samples=samples * (4 if h.name == "numpyro" else 1))
 
 
 def vector(h, name, law, size):
@@ -204,8 +204,8 @@ def log_integral(log_density, size, rng):
     """By importance sampling around the mode."""
     start = optimize.minimize(lambda x: -log_density(x), np.zeros(size), method="BFGS")
     proposal = stats.multivariate_t(start.x, 1.5 * start.hess_inv, df=4, seed=rng)
-    for _ in range(3):
-        points = proposal.rvs(10_000).reshape(-1, size)
+    for count in 1000, 1000, 10_000:
+        points = proposal.rvs(count).reshape(-1, size)
         log_weights = log_density(points) - proposal.logpdf(points)
         weights = special.softmax(log_weights)
         spread = np.cov(points.T, aweights=weights)
@@ -213,22 +213,27 @@ def log_integral(log_density, size, rng):
     return special.logsumexp(log_weights)
 
 
+# Each as the host's law, a draw, and a log likelihood up to a constant, given the predictor x.
 LIKELIHOODS = {
     "logistic": (
         lambda h, x: h.dist.Bernoulli(logits=x),
-        lambda x: stats.bernoulli(special.expit(x)),
+        lambda rng, x: rng.binomial(1, special.expit(x)),
+        lambda y, x: y * x - np.logaddexp(0, x),
     ),
     "binomial": (
         lambda h, x: h.dist.Binomial(5, logits=x),
-        lambda x: stats.binom(5, special.expit(x)),
+        lambda rng, x: rng.binomial(5, special.expit(x)),
+        lambda y, x: y * x - 5 * np.logaddexp(0, x),
     ),
     "poisson": (
         lambda h, x: h.dist.Poisson(h.xp.exp(x)),
-        lambda x: stats.poisson(np.exp(np.minimum(x, 30))),
+        lambda rng, x: rng.poisson(np.exp(x + 2.5)),
+        lambda y, x: y * x - np.exp(np.minimum(x, 30)),
     ),
     "negative binomial": (
         lambda h, x: h.dist.GammaPoisson(h.xp.ones(1) * 3, 3 * h.xp.exp(-x)),
-        lambda x: stats.nbinom(3, 3 / (3 + np.exp(np.minimum(x, 30)))),
+        lambda rng, x: rng.negative_binomial(3, 3 / (3 + np.exp(x + 2.5))),
+        lambda y, x: y * x - (y + 3) * np.logaddexp(np.log(3), x),
     ),
 }
 
@@ -238,11 +243,10 @@ LIKELIHOODS = {
 )
 def test_other_data_and_a_heavy_tailed_slab_with_bounds_by_group(single_host, name):
     h, rng = single_host, np.random.default_rng(4)
-    likelihood, reference = LIKELIHOODS[name]
+    likelihood, simulate, log_likelihood = LIKELIHOODS[name]
     X = rng.normal(size=(25, 5))
     X[:, 1] = 0.1 * X[:, 1] - X[:, 0]
-    level = 0.5 if name in ("logistic", "binomial") else 3.0
-    y = reference(level + 1.5 * X[:, 0] + 0.3 * X[:, 2]).rvs(random_state=rng)
+    y = simulate(rng, 0.5 + 1.5 * X[:, 0] + 0.3 * X[:, 2])
     groups, low, high = np.array([0, 0, 1, 1, 1]), np.array([0, 1]), np.array([2, 2])
 
     def model():
@@ -253,13 +257,14 @@ def test_other_data_and_a_heavy_tailed_slab_with_bounds_by_group(single_host, na
         h.sample("y", likelihood(h, x).to_event(1), obs=h.array(y * 1.0))
 
     def log_density(state, x):
-        fit = np.maximum(reference(x[..., :1] + x[..., 1:] @ X[:, state].T).logpmf(y), -1e9)
-        prior = stats.norm.logpdf(x[..., 0], 0, 3) + stats.t.logpdf(x[..., 1:], 3).sum(axis=-1)
+        fit = log_likelihood(y, x[..., :1] + x[..., 1:] @ X[:, state].T)
+        slab = np.log(2 / np.pi / 3**0.5 / (1 + x[..., 1:] ** 2 / 3) ** 2)
+        prior = slab.sum(axis=-1) - x[..., 0] ** 2 / 18
         return fit.sum(axis=-1) + prior + state.sum() * special.logit(0.4)
 
     states = np.array([s for s in subsets(5, 4) if 1 <= s[2:].sum() <= 2])
     evidence = [log_integral(partial(log_density, s), s.sum() + 1, rng) for s in states]
-    on = select(h, model, 1250)["on"]
+    on = select(h, model, 1000, "SubsetGibbs")["on"]
     expected = special.softmax(evidence) @ states
     # The reference has an error of its own.
     assert_copies_agree(on.reshape(25, -1, 5).swapaxes(0, 1), expected, 0.025, slack=0.005)

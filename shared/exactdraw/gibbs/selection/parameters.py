@@ -47,9 +47,10 @@ class Parameter:
         model = self._model
         xp = model.be.xp
         enter_key, width_key, slice_key = model.be.split(key, 3)
+        context = summing.prepare(model, values, self._terms, [self.name])
 
         def log_density(free: Array) -> Array:
-            moved, log_jacobian = self._coordinates.unflatten(values, free)
+            moved, log_jacobian = self._coordinates.unflatten(context, free)
             found = summing.total(model, moved, self._terms) + log_jacobian
             if not self._moves_slab:
                 return found

@@ -129,7 +129,8 @@ def find(model: Model, coins: str, coefficients: str, names: Collection[str]) ->
             if later.size != product.size or not _only_shifts(model, later, product, coefficients):
                 break
             node = later
-        ungated = _ungated(model, node, [name for name in names if name not in pair])
+        free = [name for name in names if name not in pair and coins not in model.parents(name)]
+        ungated = _ungated(model, node, free)
         return _read(model, pair, ungated, node, product, summands, likelihood)
     return None
 

@@ -135,11 +135,14 @@ class Regression(Update):
 
     def init(self, key: Key, values: Values, num_warmup: int) -> Tuning:
         model = self.model
-        geometry = self._surrogate.blank()
+        off = model.zeros(self._coins.size)
+        # Were these zeros a constant, XLA would find the geometry as it compiles, and slowly.
+        usage = 0 * self.be.uniform(key, off.shape, off)
+        geometry = self._surrogate.geometry(values, self._predictor.offset(values, off), usage)
         return Tuning(
             geometry,
             geometry.anchor,
-            model.zeros(self._coins.size),
+            usage,
             model.like,
             model.like + (2 * self._width if self._is_exact else 2),
             Moments.around(model.zeros(len(self._parameters))),
@@ -332,19 +335,17 @@ class Regression(Update):
         return xp.where(is_first, xp.where(is_used & xp.isfinite(present), present, fresh), mixed)
 
     def _with_geometry(self, values: Values, tuning: Tuning, clock: Clock) -> Tuning:
-        """The tuning with a geometry, which is found anew now and then in warm-up."""
-        model, xp = self.model, self.xp
-        is_blank = xp.all(tuning.geometry.weights == 0)
+        """The tuning, whose geometry is found anew now and then in warm-up."""
+        if not clock.num_warmup:
+            return tuning
         period = max(clock.num_warmup // _FITS, 1)
         is_due = (clock.sweep < _FITS) | ((clock.num_warmup - 1 - clock.sweep) % period == 0)
-
-        def fit() -> Geometry:
-            offset = self._predictor.offset(values, model.zeros(self._coins.size))
-            anchor = xp.where(is_blank, offset, tuning.anchor)
-            return self._surrogate.geometry(values, anchor, tuning.usage)
-
-        is_due = is_blank | (is_due & (clock.sweep < clock.num_warmup))
-        return tuning._replace(geometry=self.be.cond(is_due, fit, lambda: tuning.geometry))
+        geometry = self.be.cond(
+            is_due & (clock.sweep < clock.num_warmup),
+            lambda: self._surrogate.geometry(values, tuning.anchor, tuning.usage),
+            lambda: tuning.geometry,
+        )
+        return tuning._replace(geometry=geometry)
 
     def _learn(
         self, tuning: Tuning, clock: Clock, state: _State, free: Array, accept_rate: Array

@@ -17,6 +17,8 @@ from exactdraw.model.host import Values
 # The Gram rows that are kept hold about this many entries, but there are at least so many rows.
 _KEPT_ENTRIES = 2**18
 _LEAST_KEPT = 128
+# Data that are all masked get this precision.
+_LEAST_PRECISION = 1e-30
 
 
 class Geometry(NamedTuple):
@@ -54,17 +56,9 @@ class Surrogate:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
         self._model = predictor.model
-        self._size, self._rows = predictor.columns.shape
+        self._size = len(predictor.columns)
         self._kept = min(self._size, max(_KEPT_ENTRIES // self._size, _LEAST_KEPT))
         self._span, self._to_ungated = _orthonormal(predictor.ungated_columns, self._model.eps)
-
-    def blank(self) -> Geometry:
-        """A placeholder in the shapes of a geometry."""
-        zeros = self._model.zeros
-        size, rows, ungated = self._size, self._rows, len(self._span)
-        shapes = (rows,), (rows,), (ungated, rows), (ungated, ungated), (ungated, size), (size,)
-        arrays = [zeros(*shape) for shape in (*shapes, (self._kept, size))]
-        return Geometry(*arrays, self._model.index(zeros(size)))
 
     def geometry(self, values: Values, anchor: Array, usage: Array) -> Geometry:
         """The geometry at `anchor`, which keeps rows for the columns of the greatest `usage`."""
@@ -74,8 +68,8 @@ class Surrogate:
         columns = self._predictor.columns
         _, curvature = self.expand(values, anchor)
         weights = curvature / xp.mean(curvature)
-        # Resting on the anchor also keeps XLA from working out the products below as it compiles.
-        weights = xp.where(xp.all(xp.isfinite(weights + anchor)), weights, 1.0)
+        # Resting on the tuning keeps XLA from working out the products below as it compiles.
+        weights = xp.where(xp.all(xp.isfinite(weights + anchor + usage[0])), weights, 1.0)
         span = model.array(self._span)
         root = self._inverse_root((span * weights) @ span.T, model.like + 16 * model.eps)
         basis = root @ span
@@ -110,7 +104,7 @@ class Surrogate:
         """The surrogate given the other sites, at the cost of one pass over the design."""
         xp = self._model.be.xp
         slope, curvature = self.expand(values, geometry.anchor)
-        precision = xp.mean(curvature)
+        precision = xp.clip(xp.mean(curvature), min=_LEAST_PRECISION)
         response = slope + precision * geometry.weights * (geometry.anchor - offset)
         along = geometry.basis @ response
         slope = self._against_columns(
