@@ -115,6 +115,9 @@ def find(model: Model, coins: str, coefficients: str, names: Collection[str]) ->
         return None
     likelihood = [term for term in model.terms_on([coefficients]) if term.site != coefficients]
     outputs = [term.node for term in likelihood]
+    is_traced = not all(model.be.is_concrete(node.value) for node in graph.ancestry(outputs))
+    if is_traced or not model.has_gradient:
+        return None
     passages = [
         node
         for node in graph.downstream(outputs, [coefficients], lambda node: node.args)

@@ -84,8 +84,7 @@ def _regression(
 ) -> Regression | None:
     """The update of a gated linear predictor, whose design Python must be able to read."""
     model = planning.model
-    is_readable = gated and model.is_concrete and model.has_gradient
-    if not (is_readable and planning.settings.adapts and prior.has_odds(model, coins)):
+    if not (planning.settings.adapts and prior.has_odds(model, coins)):
         return None
     for name in gated:
         found = slab.is_slab(model, name, coins) and predictor.find(model, coins, name, names)
