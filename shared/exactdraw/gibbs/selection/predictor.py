@@ -7,7 +7,7 @@ checked against the graph at random points.
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -220,8 +220,7 @@ def _read(
     """The predictor with its design, if that agrees with the graph and the rows are independent."""
     be = model.be
     xp = be.xp
-    rng = np.random.default_rng(0)
-    values = _random_values(model, rng)
+    values = _random_values(model, np.random.default_rng(0))
 
     def slopes(values: Values) -> tuple[Array, Array]:
         """Those of the predictor in the product, and in each ungated coefficient."""
@@ -251,42 +250,63 @@ def _read(
     predictor = Predictor(
         model, pair[0], pair[1], ungated, *nodes, model.array(columns), ungated_columns
     )
-    return predictor if _is_borne_out(predictor, columns, values, rng) else None
+    return predictor if _is_borne_out(predictor, columns, by_row, values) else None
 
 
 def _is_borne_out(
-    predictor: Predictor, columns: np.ndarray, values: Values, rng: np.random.Generator
+    predictor: Predictor, columns: np.ndarray, by_row: np.ndarray, values: Values
 ) -> bool:
+    """Whether the design gives the graph's arrays, and the likelihood has a diagonal Hessian."""
     model = predictor.model
-    xp = model.be.xp
     coins, coefficients = (Elements(model, [n]) for n in (predictor.coins, predictor.coefficients))
     size, rows = columns.shape
+    is_quadratic = (
+        max(degree(model.be, [t.node for t in predictor.likelihood], coefficients.names)) <= 2
+    )
 
     @model.compile
-    def evaluate(values: Values, on: Array, along: Array) -> tuple[Array, ...]:
+    def evaluate(values: Values, on: Array, along: Array) -> dict[str, Array]:
         offset = predictor.offset(values, 0 * on)
-        whole = xp.reshape(model.get(coins.put(values, on), predictor.node), (-1,))
-        curvatures = (predictor.expand(values, offset + along / 64, x)[1] for x in (None, along))
-        found = predictor.scales(values), coefficients.take(values), predictor.ungated.take(values)
-        return offset, whole, *curvatures, *found
+        values = coins.put(values, on)
+        gated_alone = predictor.ungated.put(values, model.zeros(predictor.ungated.size))
+        slope, diagonal = predictor.expand(values, offset + along / 64)
+        return {
+            "offset": offset,
+            "whole": model.get(values, predictor.node),
+            "product": model.get(gated_alone, predictor.product),
+            "scales": predictor.scales(values),
+            "ungated": predictor.ungated.take(values),
+            "slope": slope,
+            "diagonal": diagonal,
+            "along": predictor.expand(values, offset + along / 64, along)[1],
+        }
 
-    def agree(terms: list[np.ndarray], magnitude: np.ndarray) -> bool:
-        return not np.any(np.abs(sum(terms)) > 256 * model.eps * (magnitude + np.mean(magnitude)))
+    def cancel(*parts: np.ndarray, beside: Any = 0) -> bool:
+        magnitude = sum(map(np.abs, parts)) + np.abs(beside)
+        return not np.any(np.abs(sum(parts)) > 256 * model.eps * (magnitude + np.mean(magnitude)))
 
     # Each column is weighed by its own length, so that none hides behind another's units.
-    lengths = np.sqrt(np.einsum("ij,ij->i", columns, columns))
-    draw = rng.normal(size=size) / np.where(lengths > 0, lengths, 1) * np.sqrt(rows)
+    rng = np.random.default_rng(1)
+    lengths = np.sqrt(np.einsum("ij,ij->i", columns, columns) / rows)
+    draw = rng.normal(size=size) / np.where(lengths > 0, lengths, 1)
     values = coefficients.put(values, model.array(draw))
     half = rng.random(size) < 0.5
     for on in (half, ~half, np.zeros(size, bool)):
         along = rng.normal(size=rows)
         arrays = evaluate(values, model.array(on), model.array(along))
-        offset, whole, diagonal, product, scales, draw, ungated = map(model.be.to_numpy, arrays)
-        effects = (on * scales * draw).astype(columns.dtype)
-        parts = [-whole, offset, effects @ columns, *(ungated[:, None] * predictor.ungated_columns)]
-        magnitude = sum(map(np.abs, parts)) + np.abs(scales).max()
-        is_sum = np.isfinite(whole).all() and agree(parts, magnitude)
-        if not (is_sum and agree([diagonal * along, -product], np.abs(product))):
+        found = {name: model.be.to_numpy(x).reshape(-1) for name, x in arrays.items()}
+        gated = (on * found["scales"] * draw).astype(columns.dtype) @ columns
+        ungated = found["ungated"][:, None] * predictor.ungated_columns
+        # Any other curvature is computed with the rounding error of the slope.
+        noise = 0 if is_quadratic else found["slope"]
+        if not (
+            np.isfinite(found["whole"]).all()
+            and cancel(gated, -by_row * found["product"], beside=found["scales"].max())
+            and cancel(
+                gated, found["offset"], *ungated, -found["whole"], beside=found["scales"].max()
+            )
+            and cancel(found["diagonal"] * along, -found["along"], beside=noise)
+        ):
             return False
     return True
 
