@@ -202,15 +202,15 @@ def test_far_more_columns_than_rows(any_host):
 
 def log_integral(log_density, size, rng):
     """By importance sampling around the mode."""
-    start = optimize.minimize(lambda x: -log_density(x), np.zeros(size), method="BFGS")
-    proposal = stats.multivariate_t(start.x, 1.5 * start.hess_inv, df=4, seed=rng)
-    for count in 1000, 1000, 10_000:
-        points = proposal.rvs(count).reshape(-1, size)
-        log_weights = log_density(points) - proposal.logpdf(points)
-        weights = special.softmax(log_weights)
-        spread = np.cov(points.T, aweights=weights)
-        proposal = stats.multivariate_t(weights @ points, spread, df=4, seed=rng)
-    return special.logsumexp(log_weights)
+    mode = np.zeros(size)
+    for _ in range(3):  # BFGS may stop early on the way from so far off.
+        mode = optimize.minimize(lambda x: -log_density(x), mode).x
+    steps = 1e-3 * np.eye(size)
+    corners = product([1, -1], repeat=2)
+    hessian = sum(a * b * log_density(mode + a * steps + b * steps[:, None]) for a, b in corners)
+    proposal = stats.multivariate_t(mode, np.linalg.inv(-hessian / 4e-6), df=4, seed=rng)
+    points = proposal.rvs(10_000)
+    return special.logsumexp(log_density(points) - proposal.logpdf(points))
 
 
 # Each as the host's law, a draw, and a log likelihood up to a constant, given the predictor x.
