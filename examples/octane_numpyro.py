@@ -75,6 +75,6 @@ def main(options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--draws", type=int, default=10_000, help="the length of each chain")
+    parser.add_argument("--draws", type=int, default=5000, help="the length of each chain")
     parser.add_argument("--figure", default="octane.png", help="where to save the plot")
     main(parser.parse_args())
