@@ -5,7 +5,7 @@ SEEDS ?= 0:200
 GALLERY := rare_events capture_recapture case_control rasch \
 	poisson_log_rate two_modes random_effects banana learn_subset
 
-SCRIPTS := octane_numpyro octane_pyro partial_credit survey
+SCRIPTS := octane_numpyro partial_credit survey
 
 run_examples = for name in $(1); do for host in $(HOSTS); do \
 	$(BIN)/python -m examples.$$name --host $$host || exit 1; done; done
