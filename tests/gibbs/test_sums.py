@@ -21,6 +21,10 @@ from tests.gibbs.cases import assert_moments
 
 COPIES = 40
 slow = pytest.mark.slow
+# The same core runs in both hosts, and NumPyro spends most of its time compiling it.
+slow_in_numpyro = pytest.mark.parametrize(
+    "single_host", ["pyro", pytest.param("numpyro", marks=slow)], indirect=True
+)
 
 
 def run(host, model, samples=200, kernel=None):
@@ -131,6 +135,7 @@ def test_binary_matrices_with_fixed_margins_and_a_structural_zero(single_host):
     assert_copies(cells, np.average(tables, 0, weights), 0.02)
 
 
+@slow_in_numpyro
 def test_multinomial_rows_with_some_known_column_totals(single_host):
     """Ecological inference. The last two totals are masked, and must not be held."""
     host = single_host
@@ -155,6 +160,7 @@ def test_multinomial_rows_with_some_known_column_totals(single_host):
     assert_copies(cells[:, :, 0, :3], expected, 0.06)
 
 
+@slow_in_numpyro
 def test_truncated_sums_with_a_mask_and_a_likelihood(single_host):
     host = single_host
     trials = np.array([20, 9, 40, 30])
@@ -176,6 +182,7 @@ def test_truncated_sums_with_a_mask_and_a_likelihood(single_host):
 
 
 @pytest.mark.parametrize("law", ["TruncatedSum", pytest.param("Multinomial", marks=slow)])
+@slow_in_numpyro
 def test_latent_total(single_host, law):
     """Thinning a Poisson total leaves independent Poisson counts."""
     host = single_host
@@ -195,6 +202,7 @@ def test_latent_total(single_host, law):
     assert_moments(draws["n"], 12 + 54, 54**0.5, effective_size=20)
 
 
+@slow_in_numpyro
 def test_multinomial_with_latent_probabilities(single_host):
     host = single_host
 
@@ -222,6 +230,7 @@ def test_truncated_counts_with_a_latent_rate(single_host):
     assert_moments(draws["rate"], 2, 2**0.5, effective_size=50)
 
 
+@slow_in_numpyro
 def test_weighted_sum_that_no_pair_can_cross(single_host):
     """Only a move of all three elements joins (1, 1, 0) to (0, 0, 1)."""
     host = single_host
@@ -234,6 +243,7 @@ def test_weighted_sum_that_no_pair_can_cross(single_host):
     assert_copies(run(host, model)["x"][..., 2], 0.7 / 2.7, 0.02)
 
 
+@slow_in_numpyro
 def test_constraint_that_is_no_sum(single_host):
     host = single_host
 
@@ -248,6 +258,7 @@ def test_constraint_that_is_no_sum(single_host):
     assert_mean(run(host, model, 800)["x"][:, :1] == divisors, weights, 0.03)
 
 
+@slow_in_numpyro
 def test_parts_that_no_move_joins_are_refused(single_host):
     host = single_host
 
@@ -270,6 +281,7 @@ def two_counts(host, *equations):
     return model
 
 
+@slow_in_numpyro
 def test_certain_counts_are_no_error(single_host):
     draws = run(single_host, two_counts(single_host, (1, 70), (-1, 10)), 10)
     assert (draws["a"] == 40).all()
@@ -281,6 +293,7 @@ def test_sums_that_cannot_be_met_are_refused(pyro_host):
         run(pyro_host, two_counts(pyro_host, (1, 70), (-1, 11)))
 
 
+@slow_in_numpyro
 def test_blocks_of_gibbs_must_keep_a_sum_together(single_host):
     host = single_host
     model = two_counts(host, (1, 70))
@@ -296,6 +309,19 @@ def test_blocks_of_gibbs_must_keep_a_sum_together(single_host):
     law = stats.binom(70, 2 / 3)
     a = run(host, wider, 400, host.Gibbs(together))["a"]
     assert_moments(a, law.mean(), law.std(), effective_size=40)
+
+
+def test_blocks_of_gibbs_must_keep_a_measured_sum_together(pyro_host):
+    host = pyro_host
+
+    def model():
+        a = host.sample("a", host.dist.Poisson(4.0))
+        b = host.sample("b", host.dist.Poisson(9.0))
+        host.sample("total", host.dist.Normal(a + b, 0.1), obs=host.array(15.0))
+
+    apart = [(host.ed.AutoGibbs(model), ["a"]), (host.ed.AutoGibbs(model), ["b"])]
+    with pytest.raises(ValueError, match="another block"):
+        run(host, model, kernel=host.Gibbs(apart))
 
 
 matrices = arrays(

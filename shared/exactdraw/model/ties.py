@@ -104,6 +104,22 @@ class Ties:
         live = live_elements(self.model.be, nodes, self.discrete)
         return [Tie(node, _masked(parts[node], live[node]), Relation.SOFT) for node in parts]
 
+    @property
+    def rigid(self) -> list[csr_array]:
+        """The weights of the sums that no single element can leave: fixed, or all but fixed."""
+        found = [tie.weights for tie in self.hard if tie.relation is Relation.ZERO]
+        for factor in self.model.factors.values():
+            is_normal = factor.family is Family.NORMAL and factor.observed
+            if is_normal and (mean := factor.parameters["loc"]) in self._slopes:
+                weights = _masked(self._slopes[mean], np.ones(mean.size))
+                scale = self.model.known(factor.parameters["scale"])
+                weight = self.model.known(factor.weight)
+                if scale is None or weight is None or (weight < 1).any():
+                    continue
+                if (np.abs(weights.data) > 2 * _SHARP * scale.max()).all():
+                    found.append(weights)
+        return found
+
     def is_own_density(self, term: Term) -> bool:
         """Whether a term is of a site whose elements only the bounds on their sum couple."""
         parameters = self.model.factors[term.site].parameters

@@ -36,7 +36,9 @@ def requirements(be: Backend, output: Node) -> list[tuple[Node, bool]]:
     switches = [
         node
         for node in nodes
-        if node.op is Op.SELECT and node.controls[0].inputs and not _demands(be, node)
+        if node.op is Op.SELECT
+        and graph.known(be, node.controls[0]) is None
+        and not _demands(be, node)
     ]
     switched = {node for node in _passing_on(switches) if _demands(be, node)}
     waiting = [each for node in nodes if node not in switched for each in _demands(be, node)]
@@ -44,7 +46,7 @@ def requirements(be: Backend, output: Node) -> list[tuple[Node, bool]]:
     while waiting:
         condition, wanted = waiting.pop()
         condition = without_copies(condition)
-        varying = [operand for operand in condition.operands if operand.inputs]
+        varying = [operand for operand in condition.operands if graph.known(be, operand) is None]
         needs_all = condition.op in ((Op.AND, Op.ALL) if wanted else (Op.OR, Op.ANY))
         is_masked = condition.op in (Op.AND, Op.OR) and len(varying) == 1
         if needs_all or is_masked or condition.op is Op.NOT:

@@ -111,10 +111,10 @@ def _conjugate_parents(
 
 def _refuse_ties_across_blocks(ties: Ties, names: Collection[str]) -> None:
     inside = _columns(ties, names)
-    for tie in ties.hard:
-        crosses = (abs(tie.weights) @ inside > 0) & (abs(tie.weights) @ ~inside > 0)
-        if tie.relation is Relation.ZERO and crosses.any():
-            tied = _sites(ties, tie.weights[crosses])
+    for weights in ties.rigid:
+        crosses = (abs(weights) @ inside > 0) & (abs(weights) @ ~inside > 0)
+        if crosses.any():
+            tied = _sites(ties, weights[crosses])
             raise refusals.tied_across_blocks(
                 [name for name in tied if name in names],
                 [name for name in tied if name not in names],
