@@ -1,1 +1,1 @@
-"""The model gallery. Run a script with `python -m examples.<name> --host numpyro`."""
+"""The gallery. Each example is a script: `python examples/<name>.py`."""

@@ -1,40 +1,49 @@
-"""Exact draws from a banana: a broad Gaussian proposal against a learned flow."""
+"""Independent draws from a banana, by rejection from a broad Gaussian and from a learned flow.
 
-import math
+The first coordinate is normal with a standard deviation of 2, and the second lies close to a
+parabola in the first. `rejection` learns the bound that makes its draws exact, and estimates the
+integral of the density, which here is 1. A broad Gaussian will do as a proposal, but most of its
+points are wasted. `learn_proposal` trains a normalising flow that wastes few.
 
+It needs the `flows-numpyro` and `plot` extras.
+"""
+
+import argparse
+
+import jax
+import jax.numpy as jnp
 import matplotlib.pyplot as plt
-import numpy as np
+import numpyro.distributions as dist
 
+import exactdraw_numpyro as ed
 from exactdraw import plot
-from examples.common import compare, run
 
 
-def main(host, quick):
-    ed, dist = host.ed, host.dist
-    size = 2_000 if quick else 100_000
+def log_density(x):
+    along = dist.Normal(0.0, 2.0).log_prob(x[0])
+    across = dist.Normal(x[0] ** 2 / 2 - 2, 0.5).log_prob(x[1])
+    return along + across
 
-    def log_density(x):
-        along, across = dist.Normal(0.0, 2.0), dist.Normal(x[0] ** 2 / 2 - 2, 0.5)
-        return along.log_prob(x[0]) + across.log_prob(x[1])
 
-    origin = host.array([0.0, 0.0])
-    proposals = {"Gaussian": dist.Normal(origin, 4.0).to_event(1)}
-    if not quick:
-        proposals["learned flow"] = host.draw(ed.learn_proposal, log_density, origin)
+def main(options):
+    training_key, key = jax.random.split(jax.random.key(0))
+    proposals = {
+        "Gaussian": dist.Normal(jnp.zeros(2), 4.0).to_event(1),
+        "flow": ed.learn_proposal(training_key, log_density, jnp.zeros(2)),
+    }
     figure, axes = plt.subplots(1, 2, figsize=(11, 4.5), sharex=True, sharey=True)
-    for ax, (name, proposal) in zip(axes, proposals.items(), strict=False):
-        draws = host.draw(ed.rejection, log_density, proposal, size)
-        x = host.numpy(draws.samples)[:, 0]
-        four_errors = 4 / math.sqrt(size)
-        compare(f"{name}: E[x1^2]", np.mean(x**2), 4.0, four_errors * math.sqrt(32))
-        compare(f"{name}: P(|x1| > 4)", np.mean(abs(x) > 4), 0.0455, four_errors * 0.21)
-        compare(
-            f"{name}: log evidence", draws.log_evidence, 0.0, 4 * float(draws.log_evidence_error)
-        )
+    for ax, (name, proposal) in zip(axes, proposals.items(), strict=True):
+        draws = ed.rejection(key, log_density, proposal, options.samples)
+        print(f"{name}, proposals for each draw: {draws.num_proposals / options.samples:.2f}")
+        print(f"{name}, variance of the first coordinate: {draws.samples[:, 0].var():.3f}")
+        print(f"{name}, log integral: {draws.log_evidence:.5f} +- {draws.log_evidence_error:.5f}")
         plot.rejection(draws, ax)
         ax.set_title(f"{name}: {ax.get_title()}")
-    return figure
+    figure.savefig(options.figure, bbox_inches="tight")
 
 
 if __name__ == "__main__":
-    run(main)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--samples", type=int, default=100_000)
+    parser.add_argument("--figure", default="banana.png", help="where to save the plot")
+    main(parser.parse_args())

@@ -1,60 +1,93 @@
-"""Seizure counts in a trial of an epilepsy drug: a Poisson model with two random effects."""
+"""Does progabide prevent seizures? A Poisson model with an effect for each patient and each visit.
 
-from functools import partial
+59 people with epilepsy were given the drug or a placebo, and counted their seizures in the two
+weeks before each of four visits. The data are from Thall and Vail (1990), by way of the R package
+MASS (GPL-2 or GPL-3). The model is that of Breslow and Clayton (1993), with the vague priors of the
+BUGS examples.
+
+It is written in the centred form, as one would on paper. `AutoGibbs` finds the 295 random effects
+and standardises them itself, and `explain` says so before anything is drawn.
+
+To run it elsewhere, copy this file and data/epil.csv.
+"""
+
+import argparse
+from pathlib import Path
 
 import arviz as az
+import jax
+import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+from numpyro.infer import MCMC
 
-from examples.common import compare, reference, run, table
+import exactdraw_numpyro as ed
 
-COEFFICIENTS = ["a0", "aBase", "aTrt", "aBT", "aAge", "aV4"]
-
-
-def load(host):
-    rows = table("epil")
-    base = np.log(rows.base / 4)
-    X = np.column_stack([base, rows.trt, rows.trt * base, np.log(rows.age), rows.V4])
-    X = np.column_stack([np.ones(len(X)), X - X.mean(axis=0)])
-    return host.array(X), host.array(rows.subject - 1), host.array(rows.y * 1.0)
+DATA = Path(__file__).parent / "data" / "epil.csv"
 
 
-def model(host, X, subject, y):
-    dist = host.dist
-    a = host.sample("a", dist.Normal(0.0, 100.0).expand([6]).to_event(1))
-    precision = host.sample("precision", dist.Gamma(0.001, 0.001).expand([2]).to_event(1))
-    sigma = host.deterministic("sigma", precision**-0.5)
-    with host.plate("subjects", 59):
-        u = host.sample("u", dist.Normal(0.0, sigma[0]))
-    with host.plate("visits", len(y)):
-        e = host.sample("e", dist.Normal(0.0, sigma[1]))
-        host.sample("y", dist.Poisson(host.xp.exp(X @ a + u[subject] + e)), obs=y)
+def covariates(visits):
+    """The centred design matrix."""
+    baseline = np.log(visits["base"] / 4)
+    columns = {
+        "baseline": baseline,
+        "drug": visits["trt"],
+        "drug_by_baseline": visits["trt"] * baseline,
+        "age": np.log(visits["age"]),
+        "last_visit": visits["V4"],
+    }
+    design = pd.DataFrame(columns)
+    return design - design.mean()
 
 
-def main(host, quick):
-    epil, data = partial(model, host), load(host)
-    # AutoGibbs is Gibbs([(ARS(epil), ["u", "e"]), (NUTS(epil), None)]), with interweaving added.
-    kernel = host.ed.AutoGibbs(epil)
-    print(host.ed.explain(kernel, *data))
-    warmup, samples = (500, 4000) if host.name == "numpyro" else (200, 250 if quick else 600)
-    draws = host.mcmc(
-        kernel, *data, warmup=warmup, samples=samples, progress=not quick
-    ).get_samples()
-    chains = np.column_stack([host.numpy(draws["a"]), host.numpy(draws["sigma"])]).T
+def model(design, patient, seizures):
+    intercept = numpyro.sample("intercept", dist.Normal(0.0, 100.0))
+    with numpyro.plate("covariates", design.shape[1]):
+        beta = numpyro.sample("beta", dist.Normal(0.0, 100.0))
+    with numpyro.plate("levels", 2):
+        precision = numpyro.sample("precision", dist.Gamma(0.001, 0.001))
+        sd = numpyro.deterministic("sd", precision**-0.5)
+    with numpyro.plate("patients", 59):
+        by_patient = numpyro.sample("by_patient", dist.Normal(0.0, sd[0]))
+    with numpyro.plate("visits", len(seizures)):
+        by_visit = numpyro.sample("by_visit", dist.Normal(0.0, sd[1]))
+        rate = jnp.exp(intercept + design @ beta + by_patient[patient] + by_visit)
+        numpyro.sample("seizures", dist.Poisson(rate), obs=seizures)
 
-    jags = reference("epil")["posterior"]
+
+def plot(draws, names):
+    """The posterior of each coefficient and standard deviation."""
+    titles = ["intercept", *names, "sd of patients", "sd of visits"]
+    chains = np.column_stack([draws["intercept"], draws["beta"], draws["sd"]]).T
     figure, axes = plt.subplots(2, 4, figsize=(10, 4.5), layout="constrained")
-    for name, chain, ax in zip(
-        [*COEFFICIENTS, "sigma_u", "sigma_e"], chains, axes.flat, strict=True
-    ):
-        error = np.hypot(az.mcse(chain[None]).item(), jags[name]["mcse"])
-        compare(name, chain.mean(), jags[name]["mean"], 4 * error)
-        ax.hist(chain, bins=30, density=True, color="C0", alpha=0.7, label="AutoGibbs")
-        ax.axvline(jags[name]["mean"], color="C3", label="JAGS mean")
-        ax.set(title=name, yticks=[])
-    figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    for title, chain, ax in zip(titles, chains, axes.flat, strict=True):
+        ax.hist(chain, bins=30, density=True, alpha=0.7)
+        ax.set(title=title, yticks=[])
     return figure
 
 
+def main(options):
+    visits = pd.read_csv(DATA)
+    design = covariates(visits)
+    data = design.to_numpy(), visits["subject"].to_numpy() - 1, visits["y"].to_numpy()
+
+    kernel = ed.AutoGibbs(model)
+    print(ed.explain(kernel, *data))
+    mcmc = MCMC(kernel, num_warmup=options.warmup, num_samples=options.samples)
+    mcmc.run(jax.random.key(0), *data)
+
+    coords = {"covariates": design.columns, "levels": ["patient", "visit"]}
+    results = ed.to_arviz(mcmc, coords=coords)
+    print(az.summary(results, var_names=["intercept", "beta", "sd"], round_to=4).to_string())
+    plot(mcmc.get_samples(), design.columns).savefig(options.figure)
+
+
 if __name__ == "__main__":
-    run(main)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--warmup", type=int, default=500)
+    parser.add_argument("--samples", type=int, default=4000)
+    parser.add_argument("--figure", default="random_effects.png", help="where to save the plot")
+    main(parser.parse_args())

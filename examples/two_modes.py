@@ -1,40 +1,54 @@
-"""ARMS on a target that is not log-concave: a narrow normal mixed with a heavy-tailed Student t."""
+"""Adaptive rejection Metropolis sampling of a density that is not log-concave.
 
+The target mixes a narrow normal with a heavy-tailed Student t, and has a deep valley between them.
+`ars` refuses it, since no set of tangents bounds its log density. `arms` builds the same kind of
+envelope and corrects for its errors by a Metropolis step. The result is a Markov chain, but one
+that crosses the valley almost as freely as independent draws would.
+"""
+
+import argparse
+
+import jax
+import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
-from scipy import stats
+import numpyro.distributions as dist
 
-from examples.common import compare, run
-
-PARTS = (0.3, stats.norm(-3, 0.5)), (0.7, stats.t(3, loc=3))
+import exactdraw_numpyro as ed
 
 
-def main(host, quick):
-    def log_density(x):
-        narrow = host.dist.Normal(-3.0, 0.5).log_prob(x) + np.log(0.3)
-        heavy = host.dist.StudentT(3.0, 3.0, 1.0).log_prob(x) + np.log(0.7)
-        return host.xp.logaddexp(narrow, heavy)
+def log_density(x):
+    narrow = jnp.log(0.3) + dist.Normal(-3.0, 0.5).log_prob(x)
+    heavy = jnp.log(0.7) + dist.StudentT(3.0, 3.0, 1.0).log_prob(x)
+    return jnp.logaddexp(narrow, heavy)
 
-    count = 5000 if quick else 100_000
-    chain = host.draw(host.ed.arms, log_density, count)
-    samples = host.numpy(chain.samples)
-    print(f"{count} steps: {chain.num_evals} evaluations, {chain.accept_rate:.2%} moved")
-    for cut in (0, 8):
-        share = sum(weight * law.sf(cut) for weight, law in PARTS)
-        error = np.sqrt(share * (1 - share) / count)
-        compare(f"P(x > {cut})", (samples > cut).mean(), share, 4 * error)
 
+def plot(samples):
+    """The draws beside the target, and the start of the chain."""
     figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
-    edges, x = np.linspace(-7, 11, 91), np.linspace(-7, 11, 500)
-    weights = np.full(count, 1 / (count * (edges[1] - edges[0])))
-    left.hist(samples, edges, weights=weights, color="0.8", label="draws")
-    left.plot(x, sum(weight * law.pdf(x) for weight, law in PARTS), "k--", lw=1, label="target")
-    left.set(title=f"{count:,} steps of arms", xlabel="x", ylabel="density")
-    left.legend(frameon=False)
-    right.plot(samples[:300], ".-", color="C0", lw=0.4, ms=4)
-    right.set(title="The first 300 steps cross freely between the modes", xlabel="step", ylabel="x")
+    counts, edges = np.histogram(samples, bins=90, range=(-7, 11))
+    left.stairs(counts / np.diff(edges) / len(samples), edges, fill=True, alpha=0.5, label="draws")
+    grid = np.linspace(-7, 11, 500)
+    left.plot(grid, np.exp(log_density(grid)), "k--", linewidth=1, label="target")
+    left.set(title=f"{len(samples):,} steps of arms", xlabel="x", ylabel="density")
+    left.legend()
+    right.plot(samples[:300], ".-", linewidth=0.4, markersize=4)
+    right.set(title="The first 300 steps", xlabel="step", ylabel="x")
     return figure
 
 
+def main(options):
+    chain = ed.arms(jax.random.key(0), log_density, options.samples)
+    samples = np.asarray(chain.samples)
+    print(f"evaluations of the density: {chain.num_evals}")
+    print(f"share of steps that moved: {chain.accept_rate:.4f}")
+    for cut in (0, 8):
+        print(f"share above {cut}: {np.mean(samples > cut):.4f}")
+    plot(samples).savefig(options.figure)
+
+
 if __name__ == "__main__":
-    run(main)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--samples", type=int, default=100_000)
+    parser.add_argument("--figure", default="two_modes.png", help="where to save the plot")
+    main(parser.parse_args())

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from examples.common import reference, table
-from examples.likelihood import maximize
+from tests.counts.likelihood import maximize
+from tests.public_data import reference, table
 
 
 def assert_fit(fit, expected, log_likelihood, tolerance):

@@ -10,9 +10,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from examples.common import table
 from examples.hosts import NumPyro
 from tests.counts.oracle import assert_close
+from tests.public_data import table
 
 R = json.loads((Path(__file__).parent / "data/strata.json").read_text())
 SIZES = st.one_of(st.integers(0, 5), st.floats(1e-3, 1e3), st.sampled_from([1e-20, 1e12]))

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from examples import random_effects
-from examples.common import reference
 from examples.hosts import HOSTS
+from tests.gibbs import epilepsy
 from tests.gibbs.support import assert_frequencies, assert_law, assert_mean, draws, one_sweep
+from tests.public_data import reference
 
 Y = np.array([0.3, 1.9, -0.4, 1.1, 2.5, 0.8])
 
@@ -117,10 +117,10 @@ def test_loo_leaves_out_whole_groups_and_skips_those_with_a_certain_outcome(host
 def test_epil_with_ars_on_the_effects_and_nuts_on_the_rest(numpyro_host):
     """Draws from its priors overflow, and so are no place to start."""
     h = numpyro_host
-    model, jags = partial(random_effects.model, h), reference("epil")["posterior"]
+    model, jags = partial(epilepsy.model, h), reference("epil")["posterior"]
     kernel = h.ed.Gibbs([(h.ed.ARS(model), ["u", "e"]), (h.NUTS(model), None)])
-    found = draws(h, kernel, *random_effects.load(h), warmup=1000, samples=20_000)
-    means = [jags[name]["mean"] for name in [*random_effects.COEFFICIENTS, "sigma_u", "sigma_e"]]
+    found = draws(h, kernel, *epilepsy.load(h), warmup=1000, samples=20_000)
+    means = [jags[name]["mean"] for name in [*epilepsy.COEFFICIENTS, "sigma_u", "sigma_e"]]
     assert_mean(np.column_stack([found["a"], found["sigma"]]), means, most_error=0.06)
 
 
@@ -128,9 +128,9 @@ def test_epil_with_ars_on_the_effects_and_nuts_on_the_rest(numpyro_host):
 def test_random_effects_do_not_soak_up_a_bad_start(numpyro_host):
     """If they did, their scale would stay far above its posterior, 0.50 +- 0.07, for long."""
     h = numpyro_host
-    model, start = partial(random_effects.model, h), {"a": np.array([-2.0, 2, 2, 2, -2, 2])}
+    model, start = partial(epilepsy.model, h), {"a": np.array([-2.0, 2, 2, 2, -2, 2])}
     mcmc = h.mcmc(
-        h.ed.AutoGibbs(model), *random_effects.load(h), warmup=150, samples=50, init_params=start
+        h.ed.AutoGibbs(model), *epilepsy.load(h), warmup=150, samples=50, init_params=start
     )
     assert mcmc.get_samples()["sigma"][:, 0].mean() < 0.65
 
