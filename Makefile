@@ -1,24 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
-HOSTS := numpyro pyro
 SEEDS ?= 0:200
-GALLERY := rare_events capture_recapture case_control rasch \
-	poisson_log_rate two_modes random_effects banana learn_subset
+EXAMPLES := $(basename $(notdir $(shell grep -l argparse examples/*.py)))
 
-SCRIPTS := octane_numpyro partial_credit survey
+run_examples = mkdir -p output && cd output && for name in $(1); do \
+	echo "== $$name"; ../$(BIN)/python ../examples/$$name.py || exit 1; done
 
-run_examples = for name in $(1); do for host in $(HOSTS); do \
-	$(BIN)/python -m examples.$$name --host $$host || exit 1; done; done
-
-.PHONY: demo gallery test calibrate lint bench bench-members api check-wheel check-lowest
+.PHONY: demo gallery test calibrate lint bench bench-members docs check-wheel check-lowest
 
 demo: .venv/installed
-	@$(call run_examples,capture_recapture random_effects)
+	@$(call run_examples,capture_recapture random_effects random_effects_pyro)
 
 gallery: .venv/installed
-	@$(call run_examples,$(GALLERY))
-	@mkdir -p output
-	@for name in $(SCRIPTS); do $(BIN)/python examples/$$name.py --figure output/$$name.png || exit 1; done
+	@$(call run_examples,$(EXAMPLES))
 
 test: .venv/installed
 	$(BIN)/python -m pytest -n 2 --dist worksteal
@@ -38,8 +32,9 @@ bench: .venv/peers-installed
 bench-members: .venv/peers-installed
 	$(BIN)/python -m benchmarks --members
 
-api: .venv/installed
-	$(BIN)/python -m docs.build_api
+docs: .venv/installed
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . output/site
+	cp output/site/README.html output/site/index.html
 
 check-wheel: .venv/installed
 	.ci/check-install requirements-dev.txt

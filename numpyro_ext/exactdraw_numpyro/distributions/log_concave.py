@@ -24,7 +24,7 @@ from exactdraw_numpyro.log_density import make_target, unstack
 
 
 class LogConcave(Distribution):
-    """The law with density exp(log_density(x, *params)) / Z on [low, high].
+    """The law with density `exp(log_density(x, *params)) / Z` on [low, high].
 
     Draws are exact, by rejection from a hull of tangents, and carry implicit gradients. Z and the
     other members come from adaptive quadrature, and are differentiable in `params`, in the bounds

@@ -26,7 +26,8 @@ def explain(kernel: MCMCKernel, *args: Any, **kwargs: Any) -> str:
 
     Args:
         kernel: an exactdraw kernel, a `Gibbs` or any other kernel that has a model.
-        *args, **kwargs: the model's arguments.
+        *args: the model's arguments.
+        **kwargs: its keyword arguments.
 
     Example:
         >>> def model(y):

@@ -27,7 +27,7 @@ _NOT_CONCAVE = (
 
 
 class LogConcave(TorchDistribution):
-    """The law with density exp(log_density(x, *params)) / Z on [low, high].
+    """The law with density `exp(log_density(x, *params)) / Z` on [low, high].
 
     Draws are exact, and `rsample` gives them implicit gradients. Z and the other members come from
     adaptive quadrature. A member that finds the target not concave, not integrable or beyond the

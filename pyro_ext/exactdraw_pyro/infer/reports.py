@@ -23,7 +23,8 @@ def explain(kernel: Any, *args: Any, **kwargs: Any) -> str:
 
     Args:
         kernel: an exactdraw kernel, a `Gibbs` or any other kernel that has a model.
-        *args, **kwargs: the model's arguments.
+        *args: the model's arguments.
+        **kwargs: its keyword arguments.
     """
     if isinstance(kernel, Kernel):
         sampler = kernel.sampler_for(args, kwargs)

@@ -1,1 +1,0 @@
-"""The manual, and the script that builds its API reference."""
