@@ -17,7 +17,9 @@ from exactdraw.model.host import Values
 
 MOST_PROPOSED = 24
 """The most dimensions in which independent proposals are tried."""
-_TRIES = (3, 63)
+_FEWEST_TRIES = 3
+_MOST_TRIES = 63
+_TRIES_PER_DIMENSION = 4
 
 
 class Tuning(NamedTuple):
@@ -44,8 +46,7 @@ class Block(Update):
         self.target = target
         self.integrated = target.collapse.names
         self.proposes = target.size <= MOST_PROPOSED and not target.model.opaque
-        # As many tries as cost about what the call itself does.
-        self.tries = min(max(target.model.host.call_cost // target.work, _TRIES[0]), _TRIES[1])
+        self.tries = _number_of_tries(target)
         self.label = "block"
         how = (
             "independent proposals or short trajectories" if self.proposes else "short trajectories"
@@ -128,3 +129,12 @@ class Block(Update):
         return self.be.while_loop(
             lambda loop: loop[0] < count, again, (self.model.like, key, state)
         )[2]
+
+
+def _number_of_tries(target: Target) -> int:
+    """The size of a batch of proposals. Where the fit is poor, the pilot run adds more batches."""
+    # This many cost about what the call itself does, so an eighth of them are nearly free.
+    affordable = target.model.host.call_cost // target.work
+    enough = _FEWEST_TRIES + _TRIES_PER_DIMENSION * target.size
+    tries = max(min(affordable, enough), affordable // 8)
+    return min(max(tries, _FEWEST_TRIES), _MOST_TRIES)
