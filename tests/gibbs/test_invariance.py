@@ -110,8 +110,8 @@ def normal_groups(h, n):
 
 def probit(h, n):
     top = standard(h, "top", n, 1)
-    x = h.sample("x", h.dist.Normal(top, 1.5))
-    h.sample("y", h.dist.Normal(h.xp.where(x > 0.5, 2.0, 0.0) - h.xp.where(x < -1, 2.0, 0.0), 1.0))
+    x = h.sample("x", h.dist.Normal(top / 2, 0.8))
+    h.sample("y", h.dist.Normal(h.xp.where(x > 0.5, 1.0, 0.0) - h.xp.where(x < -1, 1.0, 0.0), 1.0))
 
 
 def gamma_poisson(h, n):
@@ -255,7 +255,7 @@ ELEMENTWISE = {
 
 @pytest.mark.parametrize("case", ELEMENTWISE)
 def test_updates_of_many_copies_at_once(single_host, case):
-    assert_invariant(single_host, *ELEMENTWISE[case], copies=5000, sweeps=4)
+    assert_invariant(single_host, *ELEMENTWISE[case], copies=5000, sweeps=10)
 
 
 @pytest.mark.slow
