@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from scipy import special, stats
+from scipy import stats
 from scipy.sparse import csr_array
 
 from exactdraw.gibbs.totals.directions import Directions
@@ -108,7 +108,7 @@ def test_latent_number_of_coins(single_host, is_coupled):
     weights *= np.isin(sizes, range(1, 6)) / np.bincount(sizes, weights)[sizes]
     weights *= np.exp(log_likelihood(subsets, evidence).sum(1))
     weights /= weights.sum()
-    draws = run(host, model, 300)
+    draws = run(host, model, 1000 if is_coupled else 300)
     assert (draws["coins"].sum(-1) == 1 + draws["k"]).all()
     assert_copies(draws["k"][..., None] == np.arange(5), np.bincount(sizes, weights)[1:6], 0.03)
     assert_copies(draws["coins"], weights @ subsets, 0.03)
@@ -197,7 +197,7 @@ def test_latent_total(single_host, law):
         x = host.sample("x", counts)
         host.sample("y", host.dist.Binomial(x[0], host.array(0.5)), obs=host.array(12.0))
 
-    draws = run(host, model, 300)
+    draws = run(host, model, 300 if host.name == "pyro" else 2000)
     assert (draws["x"].sum(1) == draws["n"]).all()
     assert_moments(draws["n"], 12 + 54, 54**0.5, effective_size=20)
 
@@ -246,16 +246,16 @@ def test_weighted_sum_that_no_pair_can_cross(single_host):
 @slow_in_numpyro
 def test_constraint_that_is_no_sum(single_host):
     host = single_host
+    rates = np.array([2.0, 5.0, 3.0])
 
     def model():
-        x = host.sample("x", host.dist.Poisson(host.array([2.0, 5.0])).to_event(1))
-        require(host, "product", x[0] * x[1] == 12)
+        x = host.sample("x", host.dist.Poisson(host.array(rates)).to_event(1))
+        require(host, "product", x[0] * x[1] * x[2] == 24)
 
-    divisors = np.array([1, 2, 3, 4, 6, 12])
-    weights = special.softmax(
-        stats.poisson.logpmf(divisors, 2) + stats.poisson.logpmf(12 // divisors, 5)
-    )
-    assert_mean(run(host, model, 800)["x"][:, :1] == divisors, weights, 0.03)
+    points = grid(25, 25, 25)
+    points = points[points.prod(1) == 24]
+    weights = stats.poisson(rates).pmf(points).prod(1)
+    assert_mean(run(host, model, 800)["x"], np.average(points, 0, weights), 0.15)
 
 
 @slow_in_numpyro
