@@ -1,7 +1,10 @@
 """Variable selection against the enumeration of all models."""
 
+import runpy
+import shutil
 from functools import partial
 from itertools import combinations, product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -31,6 +34,7 @@ def assert_copies_agree(draws, expected, most_error, slack=1e-3):
     np.testing.assert_array_less(np.abs(means.mean(axis=0) - expected), 4.5 * error + slack)
 
 
+@pytest.mark.slow
 def test_flips_keep_to_groups_and_masks(host):
     h, rng = host, np.random.default_rng(0)
     X, logits = rng.normal(size=(4, 11)), rng.normal(size=11)
@@ -74,6 +78,7 @@ def test_flips_cross_between_columns_of_opposite_sign_and_other_units(single_hos
     assert_copies_agree(on, special.softmax(normal_evidence(X, y, states, 20.0)) @ states, 0.015)
 
 
+@pytest.mark.slow
 def test_a_coin_gates_a_row_of_positive_coefficients(host):
     h, y = host, np.array([[0.0, 0.3], [1.0, 0.6], [0.9, 1.4]])
 
@@ -323,3 +328,17 @@ def test_a_predictor_is_found_by_its_form(host, name):
 
     plan = h.ed.explain(h.ed.AutoGibbs(model))
     assert plan.count("gated linear predictor") == (3 if is_linear else 0)
+
+
+@pytest.mark.slow
+def test_the_octane_script_runs_when_copied_out(single_host, tmp_path, monkeypatch, capsys):
+    script = f"octane_{single_host.name}.py"
+    (tmp_path / "data").mkdir()
+    for name in script, "data/gasoline.csv":
+        shutil.copy(Path(__file__).parents[2] / "examples" / name, tmp_path / name)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", [script])
+    runpy.run_path(script, run_name="__main__")
+    found = dict(line.split(": ") for line in capsys.readouterr().out.splitlines())
+    assert float(found["largest gap between the chains"]) < 0.15
+    assert (tmp_path / "octane.png").exists()

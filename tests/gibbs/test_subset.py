@@ -3,6 +3,7 @@
 from itertools import combinations, product
 
 import numpy as np
+import pytest
 from scipy import special, stats
 
 from tests.gibbs.support import assert_frequencies, assert_mean, draws
@@ -53,6 +54,7 @@ def test_the_normaliser_of_the_bounds_reaches_their_parameter(host):
     assert_mean(draws(h, h.ed.AutoGibbs(model), warmup=50, samples=samples)["pi"], 0.5, 0.03)
 
 
+@pytest.mark.slow
 def test_seven_equal_effects_share_five_places(host):
     h, rng = host, np.random.default_rng(0)
     X = np.linalg.qr(rng.normal(size=(200, 100)))[0] * np.sqrt(200)
