@@ -169,9 +169,7 @@ def test_random_effects(run, name):
 @pytest.mark.parametrize(
     ("name", "table"),
     [
-        pytest.param(
-            "mixture", "eyes", marks=pytest.mark.xfail(reason="sticks where the gap is near 0")
-        ),
+        ("mixture", "eyes"),
         slow("open_population", "dipper"),
         slow("crossed_effects", "verbal_aggression_people"),
     ],
