@@ -288,9 +288,7 @@ def test_a_block_beside_nuts_on_the_noise(host):
         noise = h.sample("noise", h.dist.LogNormal(0.0, 0.5))
         h.sample("y", h.dist.Normal(mean, noise).to_event(1), obs=h.array(y))
 
-    kernel = h.Gibbs([(h.ed.SubsetGibbs(model), ["on", "beta"]), (h.NUTS(model), None)])
-    if h.name == "numpyro":
-        kernel = h.ed.Gibbs(kernel.blocks)
+    kernel = h.ed.Gibbs([(h.ed.SubsetGibbs(model), ["on", "beta"]), (h.NUTS(model), None)])
     assert "gated linear predictor" in h.ed.explain(kernel)
     states, logs = all_states(6), np.linspace(-1.5, 1.5, 30)
     table = np.array([normal_evidence(X, y, states, noise=np.exp(x)) - 2 * x**2 for x in logs])
