@@ -39,7 +39,9 @@ y <- table[, 1]
 X <- table[, -1]
 p <- ncol(X)
 if (given[3] == "True") {
-  prior <- SpikeSlabGlmPriorDirect(rep(0, p), diag(p), rep(5 / p, p))
+  prior <- LogitZellnerPrior(X, y, prior.inclusion.probabilities = rep(5 / p, p))
+  prior$mu <- rep(0, p)
+  prior$siginv <- diag(p)
   fit <- function(n, seed) logit.spike(y ~ X - 1, n, prior = prior, ping = 0, seed = seed,
                                        initial.value = rep(0, p))
 } else {

@@ -53,7 +53,7 @@ def find(model: Model, coins: str, names: Collection[str]) -> Share | None:
     if model.sites[coins].kind is not Kind.COINS or factor.family is not Family.BERNOULLI:
         return None
     source = without_copies(factor.parameters["probs"])
-    name = source.value if source.run is None and source.inputs else None
+    name = source.value if source.run is None and source.inputs else ""
     if name not in names or model.sites[name].size != 1 or model.parents(name):
         return None
     prior = model.factors[name]
@@ -64,7 +64,7 @@ def find(model: Model, coins: str, names: Collection[str]) -> Share | None:
     if prior.family not in (Family.BETA, Family.UNIFORM):
         return None
     parameters = [prior.parameters[each] for each in prior.family.parameters]
-    first, second = (float(np.ravel(model.known(x))[0]) for x in parameters)
+    first, second = (float(np.asarray(model.known(x)).item()) for x in parameters)
     if prior.family is Family.UNIFORM:
         return (
             Share(model, name, 1, 1, model.sites[coins].size) if (first, second) == (0, 1) else None
