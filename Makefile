@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SEEDS ?= 0:200
-EXAMPLES := $(basename $(notdir $(shell grep -l argparse examples/*.py)))
+EXAMPLES := $(basename $(notdir $(wildcard examples/*.py)))
 
 run_examples = mkdir -p output && cd output && for name in $(1); do \
 	echo "== $$name"; ../$(BIN)/python ../examples/$$name.py || exit 1; done

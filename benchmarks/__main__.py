@@ -4,7 +4,7 @@ import argparse
 from importlib import import_module
 
 from benchmarks.timing import duration, measure, peak_megabytes
-from examples.hosts import HOSTS
+from tests.hosts import HOSTS
 
 AREAS = ("counts", "sums", "envelope", "gibbs", "selection", "growth", "zoo", "rejection", "plots")
 

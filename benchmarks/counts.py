@@ -19,7 +19,7 @@ from benchmarks.timing import (
     peak_megabytes,
     speedup,
 )
-from examples.hosts import HOSTS
+from tests.hosts import HOSTS
 
 
 def logits_for(size, count):

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.stats.sampling import TransformedDensityRejection
 
 from benchmarks.timing import Member, Result, drawing, duration, measure, once, speedup
-from examples.hosts import HOSTS
+from tests.hosts import HOSTS
 
 PEER = "SciPy TransformedDensityRejection"
 

@@ -11,7 +11,7 @@ from nutpie.compiled_pyfunc import from_pyfunc
 from benchmarks.chains import WARMUP, Run, run_chains, run_jags_script
 from benchmarks.selection import at_most_five, regression
 from benchmarks.timing import Member, Result, duration
-from examples.hosts import NumPyro, Pyro
+from tests.hosts import NumPyro, Pyro
 
 SITES = ["mu", "sigma", "theta"]
 JAGS_RANDOM_EFFECTS = """model {

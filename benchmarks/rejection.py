@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks import shapes
 from benchmarks.timing import Member, Result, duration, measure, once
-from examples.hosts import HOSTS
+from tests.hosts import HOSTS
 
 DRAWS = 100_000
 

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from examples.hosts import HOSTS, NumPyro, Pyro
+from tests.hosts import HOSTS, NumPyro, Pyro
 
 ROWS_OF_DATA = 500
 EFFECTS = np.array([0.4, -0.3, 0.25, -0.22, 0.2])

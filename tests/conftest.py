@@ -17,7 +17,7 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
 import pytest
 from hypothesis import HealthCheck, settings
 
-from examples.hosts import HOSTS
+from tests.hosts import HOSTS
 
 settings.register_profile(
     "seeded",

@@ -17,7 +17,7 @@ import numpyro
 import pytest
 from scipy import stats
 
-from examples.hosts import NumPyro, Pyro
+from tests.hosts import NumPyro, Pyro
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -11,12 +11,12 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
-from examples.hosts import NumPyro, Pyro
+from tests.hosts import NumPyro, Pyro
 from tests.public_data import reference
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
-SCRIPTS = sorted(path.stem for path in EXAMPLES.glob("*.py") if "argparse" in path.read_text())
+SCRIPTS = sorted(path.stem for path in EXAMPLES.glob("*.py"))
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks.chains import Run, quantities, run_chains
 from benchmarks.timing import Result, duration
 from benchmarks.zoo import models, pyro_models
-from examples.hosts import NumPyro, Pyro
+from tests.hosts import NumPyro, Pyro
 
 HERE = Path(__file__).parent
 REFERENCES = json.loads((HERE / "references.json").read_text())

@@ -12,11 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 import tests.conftest  # noqa: F401  It sets JAX's options, so it comes first.
 
 # isort: split
-from examples.hosts import HOSTS
 from tests.calibration import ranks
 from tests.calibration.checks import CHECKS, Trial
 from tests.calibration.kernels import KERNELS
 from tests.calibration.workers import run_apart
+from tests.hosts import HOSTS
 
 
 def show(seed, hosts, kernels):

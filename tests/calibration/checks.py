@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import stats
 
-from examples.hosts import HOSTS
 from tests.calibration import balance, errors, hosted, kernels, ranks
 from tests.calibration.hosted import PLAIN, Layout
 from tests.calibration.program import Units
 from tests.calibration.reference import Reference, log_density
+from tests.hosts import HOSTS
 
 CHECKS = "posterior", "prior", "copies", "units", "permuted", "padded"
 WARMUP = 500

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy import signal, special
 
-from examples.hosts import HOSTS
 from tests.calibration import errors, hosted, ranks
 from tests.calibration.checks import DRAWS, Result, Trial, to_standard_units
 from tests.calibration.hosted import Layout
 from tests.calibration.program import Units
 from tests.calibration.reference import Reference, log_density
+from tests.hosts import HOSTS
 
 
 def host_log_density(host, seed, reference, layout):

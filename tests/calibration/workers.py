@@ -5,9 +5,9 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
-from examples.hosts import HOSTS
 from tests.calibration.checks import CHECKS, Result, Trial
 from tests.calibration.kernels import KERNELS
+from tests.hosts import HOSTS
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload([__name__, "exactdraw_numpyro", "exactdraw_pyro"])

@@ -1,7 +1,7 @@
 import jax
 import pytest
 
-from examples.hosts import HOSTS
+from tests.hosts import HOSTS
 
 
 @pytest.fixture(params=["numpyro-float32", "pyro-float64", "pyro-float32"])

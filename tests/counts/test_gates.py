@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from exactdraw_pyro.private import restoring_validation
-from examples.hosts import HOSTS
 from tests.counts import oracle
 from tests.counts.oracle import assert_close
 from tests.counts.test_members import LOGITS as ANY_LOGIT
 from tests.counts.test_sampling import LOGITS, assert_law
+from tests.hosts import HOSTS
 
 X = oracle.outcomes(6)
 WEIGHTS = np.array([0.3, -1, 2, 0, 1, -0.5])

@@ -10,8 +10,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from examples.hosts import NumPyro
 from tests.counts.oracle import assert_close
+from tests.hosts import NumPyro
 from tests.public_data import table
 
 R = json.loads((Path(__file__).parent / "data/strata.json").read_text())

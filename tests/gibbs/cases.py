@@ -5,8 +5,8 @@ import functools
 import numpy as np
 from scipy import special
 
-from examples.hosts import HOSTS
 from tests.calibration.errors import assert_mean
+from tests.hosts import HOSTS
 
 
 def run(host, model, *args, kernel=None, samples=2000):

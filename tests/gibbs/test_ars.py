@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from examples.hosts import HOSTS
 from tests.gibbs.support import assert_law, assert_mean, draws, one_sweep
+from tests.hosts import HOSTS
 
 LANES = 2000
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from examples.hosts import HOSTS
 from tests.calibration.errors import assert_mean
 from tests.gibbs.cases import assert_moments, moments, run, run_together
+from tests.hosts import HOSTS
 
 
 def one_way_data(groups, seed):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from examples.hosts import HOSTS
 from tests.gibbs.cases import assert_moments, run
+from tests.hosts import HOSTS
 
 
 def test_parameter_substituted_around_the_run():

@@ -26,8 +26,8 @@ from exactdraw.gibbs.updates.collapsed import Collapsed
 from exactdraw.gibbs.updates.enumeration import Enumeration
 from exactdraw.gibbs.updates.slicing import AngleSlices, Slices
 from exactdraw.trees import tree_map
-from examples.hosts import HOSTS
 from tests.gibbs.support import traced
+from tests.hosts import HOSTS
 
 
 def standard(h, name, *shape):

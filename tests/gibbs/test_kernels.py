@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from examples.hosts import HOSTS
 from tests.gibbs import epilepsy
 from tests.gibbs.support import assert_frequencies, assert_law, assert_mean, draws, one_sweep
+from tests.hosts import HOSTS
 from tests.public_data import reference
 
 Y = np.array([0.3, 1.9, -0.4, 1.1, 2.5, 0.8])

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from scipy import special
 
-from examples.hosts import HOSTS
 from tests.calibration.errors import assert_mean
+from tests.hosts import HOSTS
 
 Y = np.array([1.5, -0.5, 1.0, 0.3, 2.0, -1.0])
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from examples.hosts import NumPyro, Pyro
+from tests.hosts import NumPyro, Pyro
 from tests.sums.oracle import assert_close, make_base
 
 SIZES = np.array([2.0, 4, 3])

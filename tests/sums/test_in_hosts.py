@@ -11,7 +11,7 @@ from numpyro.contrib.control_flow import scan
 from scipy import stats
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from examples.hosts import Pyro
+from tests.hosts import Pyro
 from tests.sums.oracle import assert_close, make_base
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import softmax
 
-from examples.hosts import Pyro
+from tests.hosts import Pyro
 from tests.sums.oracle import assert_close, log_tables, make_base, truth
 
 INF = np.inf

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from examples.hosts import NumPyro
+from tests.hosts import NumPyro
 from tests.sums.oracle import assert_close, make_base
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

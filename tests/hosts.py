@@ -1,7 +1,7 @@
 """One spelling for what NumPyro and Pyro spell differently, so that a model is written once.
 
-`host.sample`, `host.plate`, `host.dist` and the like are the host's own. The examples, tests and
-benchmarks share this file; a program written for one host does not need it.
+`host.sample`, `host.plate`, `host.dist` and the like are the host's own. The tests, the benchmarks
+and the checks of an install share this file.
 """
 
 import numpy as np

@@ -1,1 +1,0 @@
-"""The gallery. Each example is a script: `python examples/<name>.py`."""
