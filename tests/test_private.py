@@ -25,6 +25,12 @@ def test_is_traced(transform):
     assert answers(transform, numpyro_private.is_traced, jax.numpy.ones(2)) == [False, True]
 
 
+@pytest.mark.parametrize("transform", [jax.jit, jax.vmap, jax.jacobian])
+def test_is_tracing(transform):
+    found = answers(transform, lambda _: numpyro_private.is_tracing(), jax.numpy.ones(2))
+    assert found == [False, True]
+
+
 def test_is_recording():
     assert answers(make_fx, lambda _: pyro_private.is_recording(), torch.ones(2)) == [False, True]
 

@@ -1,4 +1,4 @@
-"""Calls of the core's univariate functions, compiled with as little wait as possible."""
+"""Compilation with as little wait as possible."""
 
 import functools
 import inspect
@@ -6,34 +6,44 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from exactdraw_numpyro.backend import JAX
+from exactdraw_numpyro.private import is_tracing
 
-# These programs are a hundred small kernels. XLA's older code generator for the CPU compiles them
+# Our programs are a hundred small kernels. XLA's older code generator for the CPU compiles them
 # in about half the time, and they run as fast.
 _QUICK = {"xla_cpu_use_fusion_emitters": False}
+_UNOPTIMISED = {"xla_backend_optimization_level": 0}
+
+
+def jit(fn: Callable[..., Any], runs_rarely: bool = False, **settings: Any) -> Callable[..., Any]:
+    """`jax.jit`, with the options that compile soonest. What `runs_rarely` is not optimised."""
+    options = _quick_options() | (_UNOPTIMISED if runs_rarely else {})
+    alone = jax.jit(fn, compiler_options=options, **settings)
+    nested = jax.jit(fn, **settings)
+
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        # Only a program of its own takes options.
+        return (nested if is_tracing() else alone)(*args, **kwargs)
+
+    return compiled
 
 
 def call(fn: Callable[..., Any], *args: Any, **static: Any) -> Any:
     """`fn(JAX, *args, **static)`, compiled once for each shape and each value of `static`."""
-    # Only a program of its own takes options. Inside `jit`, even a new constant is traced.
-    stands_alone = all(map(JAX.is_concrete, [jnp.array(0), *jax.tree.leaves(args)]))
-    compiled = _compile_quickly(fn) if stands_alone and _has_quick_option() else JAX.compile(fn)
-    return compiled(JAX, *args, **static)
+    return _of_the_core(fn)(JAX, *args, **static)
 
 
 @functools.cache
-def _compile_quickly(fn: Callable[..., Any]) -> Callable[..., Any]:
-    static_names = inspect.getfullargspec(fn).kwonlyargs
-    return jax.jit(fn, static_argnums=0, static_argnames=static_names, compiler_options=_QUICK)
+def _of_the_core(fn: Callable[..., Any]) -> Callable[..., Any]:
+    return jit(fn, static_argnums=0, static_argnames=inspect.getfullargspec(fn).kwonlyargs)
 
 
 @functools.cache
-def _has_quick_option() -> bool:
-    """Whether this version of XLA knows the option."""
+def _quick_options() -> dict[str, Any]:
+    """Later versions of XLA have dropped the older generator."""
     try:
         jax.jit(lambda: 0, compiler_options=_QUICK).lower().compile()
     except jax.errors.JaxRuntimeError:
-        return False
-    return True
+        return {}
+    return _QUICK

@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 import jax
+from jax._src.core import trace_state_clean
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Var, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 from numpyro.distributions import MaskedDistribution
@@ -21,6 +22,11 @@ _EMPTY = jax.make_jaxpr(lambda: ())().jaxpr
 def is_traced(x: Any) -> bool:
     """Whether `x` is being followed by `jit`, `vmap`, `grad` or another transform."""
     return isinstance(x, jax.core.Tracer)
+
+
+def is_tracing() -> bool:
+    """Whether any transform is at work, even on no array that the caller has."""
+    return not trace_state_clean()
 
 
 def outside_traces() -> AbstractContextManager[Any]:

@@ -76,6 +76,16 @@ def keyed_on_slopes(staged: Staged, *examples: Any) -> Staged:
     return replace(staged, program=replace(staged.program, unprinted=unprinted))
 
 
+def signature(eqn: core.JaxprEqn) -> Hashable:
+    """Equal for equations that do the same to arguments of the same types."""
+    name = eqn.primitive.name
+    types = tuple((var.aval.shape, var.aval.dtype) for var in eqn.invars)
+    if name in _CUSTOM_RULES:
+        body = eqn.params["call_jaxpr"]
+        return name, types, body.jaxpr.debug_info.func_src_info, str(body), *_unprinted(body)
+    return name, types, *((key, _hashable(param)) for key, param in eqn.params.items())
+
+
 def _unprinted(part: Any) -> Iterator[Hashable]:
     """What the text of a jaxpr rounds or omits: numbers, arrays and the functions it calls back."""
     if isinstance(part, core.ClosedJaxpr | core.Jaxpr):

@@ -16,7 +16,7 @@ from numpyro.infer import init_to_feasible
 from exactdraw.model import refusals, start
 from exactdraw.model.families import Family, families_by_type
 from exactdraw.model.host import Run, Simulation, Statement, Values
-from exactdraw_numpyro import private
+from exactdraw_numpyro import compiling, private
 from exactdraw_numpyro.backend import JAX
 from exactdraw_numpyro.infer import tracing
 from exactdraw_numpyro.staging import stage
@@ -37,7 +37,7 @@ class NumPyroHost:
     biject_to = staticmethod(dist.biject_to)
     unvalidated = staticmethod(nullcontext)
     trace = staticmethod(tracing.trace)
-    compile = staticmethod(jax.jit)
+    compile = staticmethod(compiling.jit)
 
     def __init__(self, model: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
         self._model = model
@@ -45,7 +45,7 @@ class NumPyroHost:
         self._kwargs = kwargs
         self.enumerated: set[str] = set()
         """The sites that are marked for NUTS to sum out."""
-        self._simulate = jax.jit(self._traced_simulation)
+        self._simulate = compiling.jit(self._traced_simulation, runs_rarely=True)
 
     def example(self) -> Run:
         return self._example
@@ -64,7 +64,7 @@ class NumPyroHost:
             continuous = (name for name in self._latent if not statements[name].law.is_discrete)
             return {name: statements[name].value for name in continuous}
 
-        return jax.jit(choose)(key)
+        return compiling.jit(choose, runs_rarely=True)(key)
 
     def signature(self) -> Hashable | None:
         """Equal for hosts with the same operations and data, and None if the data are traced."""

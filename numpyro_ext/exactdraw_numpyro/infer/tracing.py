@@ -15,9 +15,12 @@ from exactdraw.model.host import UntraceableError
 from exactdraw.tracing import graph
 from exactdraw.tracing.graph import Node
 from exactdraw.tracing.operations import Op
+from exactdraw_numpyro import compiling
 from exactdraw_numpyro.infer import operations, scans
 from exactdraw_numpyro.private import as_function, is_traced, outside_traces
-from exactdraw_numpyro.staging import Staged, stage
+from exactdraw_numpyro.staging import Staged, signature, stage
+
+_evaluate = compiling.jit(Staged.outputs, runs_rarely=True)
 
 
 def trace(
@@ -51,11 +54,6 @@ def _fold(nodes: Sequence[Node]) -> None:
     for node, value in zip(concrete + traced, values + graph.evaluate(traced, {}), strict=True):
         node.run, node.args, node.value = None, (), value
         node.op, node.operands, node.controls, node.links = Op.OTHER, (), (), ()
-
-
-@jax.jit
-def _evaluate(staged: Staged) -> list[Array]:
-    return staged.outputs()
 
 
 def _inline(closed: ClosedJaxpr, args: Sequence[Node], caller: str | None) -> list[Node]:
@@ -95,6 +93,7 @@ def _apply(eqn: JaxprEqn, args: list[Node], caller: str | None) -> list[Node]:
     if len(shapes) == 1:
         node = Node(name, shapes[0], lambda *x: run(*x)[0], args, None, *described[0])
         node.is_elementwise = primitive in operations.ELEMENTWISE
+        node.signature = signature(eqn) if node.inputs else None
         return [node]
     results = Node(name, (), run, args)
     return [

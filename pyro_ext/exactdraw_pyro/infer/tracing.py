@@ -151,7 +151,7 @@ class Recorder(TorchDispatchMode):
                 x.dtype.itemsize > result.dtype.itemsize and x.is_floating_point() for x in tensors
             )
             call = calls.Call(replay, arguments, result.dtype if is_promoted else None)
-            nodes = self._record(call, result, tensors[0].dtype if tensors else None)
+            nodes = self._record(call, result, [x.dtype for x in tensors])
         if schema.is_mutable and torch.Tag.inplace_view not in op.tags:
             self._writes[storage_of(result)].append((nodes[0], _Place.of(result)))
         for x, node in zip(outputs, nodes, strict=True):
@@ -185,15 +185,19 @@ class Recorder(TorchDispatchMode):
             self._constants[key] = graph.constant(x.detach().clone()), x
         return self._constants[key][0]
 
-    def _record(self, call: calls.Call, result: Any, source_dtype: Any) -> list[Node]:
-        """The nodes of a call, or those of an earlier one that is sure to be equal."""
+    def _record(self, call: calls.Call, result: Any, dtypes: list[Any]) -> list[Node]:
+        """The nodes of a call on tensors of these `dtypes`, or those of an equal earlier one."""
+        source_dtype = dtypes[0] if dtypes else None
         if calls.is_random(call.op):
             return operations.nodes(call, result, source_dtype, self._random_inputs)
-        nodes = calls.nodes_in(call.arguments)
-        signature = (call.op, call.dtype, repr(call.filled([node.key for node in nodes])))
-        if signature not in self._done:
-            self._done[signature] = operations.nodes(call, result, source_dtype, frozenset())
-        return self._done[signature]
+        args = calls.nodes_in(call.arguments)
+        signature = (call.op, call.dtype, *dtypes, repr(call.filled([...] * len(args))))
+        if (signature, *args) not in self._done:
+            nodes = operations.nodes(call, result, source_dtype, frozenset())
+            if torch.is_tensor(result):
+                nodes[0].signature = (signature, result.shape)
+            self._done[signature, *args] = nodes
+        return self._done[signature, *args]
 
 
 def _overlay(old: Node, addresses: Tensor, written: Node, written_addresses: Tensor) -> Node:

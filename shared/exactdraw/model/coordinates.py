@@ -37,10 +37,8 @@ class Coordinates(Elements):
     def unflatten(self, values: Values, vector: Array) -> Constrained:
         """`values` with the sites set from `vector`."""
         log_jacobians = {}
-        for name in self.names:
-            value, log_jacobians[name] = _constrain(
-                self.model, values, name, self.part(vector, name)
-            )
+        for name, free in self.parts(vector).items():
+            value, log_jacobians[name] = _constrain(self.model, values, name, free)
             values = self.with_site(values, name, value)
         return Constrained(values, self.join(log_jacobians))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,26 @@ class Elements:
             flat = flat[model.index(np.minimum(nearest, flat.shape[0] - 1))]
         return model.be.xp.reshape(flat, site.free_shape)
 
+    def parts(self, vector: Array) -> dict[str, Array]:
+        """The `part` of each site. Neighbours of one shape are cut apart in one operation."""
+        model = self.model
+        xp = model.be.xp
+
+        def whole_shape(name: str) -> Any:
+            site = model.sites[name]
+            return site.free_shape if len(model.active(name)) == site.free_size else name
+
+        found = {}
+        for shape, run in groupby(self.names, whole_shape):
+            first, *others = run
+            if not others:
+                found[first] = self.part(vector, first)
+                continue
+            flat = vector[self.slices[first].start : self.slices[others[-1]].stop]
+            rows = xp.unstack(xp.reshape(flat, (1 + len(others), *shape)))
+            found |= dict(zip([first, *others], rows, strict=True))
+        return found
+
     def with_site(self, values: Values, name: str, new: Array) -> Values:
         """`values` with the active elements of a site replaced."""
         model = self.model
@@ -102,8 +123,7 @@ class Elements:
 
     def put(self, values: Values, vector: Array) -> Values:
         """The inverse of `take`."""
-        for name in self.names:
-            new = self.part(vector, name)
+        for name, new in self.parts(vector).items():
             if self.model.sites[name].kind is Kind.ONE_HOT:
                 new = new[..., None] == self.model.array(np.arange(self.model.sites[name].unit))
             values = self.with_site(values, name, new)

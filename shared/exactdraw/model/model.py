@@ -295,11 +295,8 @@ class Model:
 
     def _wall(self, limit: Limit, weight: Node) -> Node:
         def select(condition: Node, if_true: Node, otherwise: Node) -> Node:
-            def where(condition: Array, if_true: Array, otherwise: Array) -> Array:
-                return self.be.xp.where(condition != 0, if_true, otherwise)
-
             return graph.elementwise(
-                "where", where, condition, if_true, otherwise, op=Op.SELECT, controls=1
+                "where", self._where, condition, if_true, otherwise, op=Op.SELECT, controls=1
             )
 
         holds = graph.elementwise("support", operator.le, *limit, op=Op.LESS)
@@ -307,6 +304,9 @@ class Model:
         wall = select(holds, zero, graph.constant(self.array(-math.inf)))
         weights = self.known(weight)
         return wall if weights is not None and weights.all() else select(weight, wall, zero)
+
+    def _where(self, condition: Array, if_true: Array, otherwise: Array) -> Array:
+        return self.be.xp.where(condition != 0, if_true, otherwise)
 
     def _follow(self, name: str) -> dict[Term, Dependence]:
         if name not in self._dependence:

@@ -1,14 +1,14 @@
 """Sums of log-density terms that stay accurate in float32, however many rows they have."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 
 from exactdraw.backend import Array
 from exactdraw.model.host import Values
 from exactdraw.model.model import Model, Term
-from exactdraw.tracing import graph
+from exactdraw.tracing import graph, rolling
 
 # A scatter adds one element at a time, so its error grows with the run that it adds.
 _LONGEST_RUN = 256
@@ -92,22 +92,38 @@ def without_baselines(values: Values) -> Values:
 
 def arrays(model: Model, values: Values, terms: Sequence[Term]) -> list[Array]:
     """Each term as a vector, measured from its baseline if `values` has one."""
-    found = []
-    for term, array in zip(terms, graph.evaluate([t.node for t in terms], values), strict=True):
-        vector = model.be.xp.reshape(model.array(array), (-1,))
-        baseline = values.get(_baseline(term))
-        found.append(vector if baseline is None else vector - baseline)
-    return found
+    found: dict[int, Array] = {}
+    for places, vector in _rolled(model, values, terms):
+        rows = [vector] if len(places) == 1 else model.be.xp.reshape(vector, (len(places), -1))
+        found |= dict(zip(places, rows, strict=True))
+    return [found[place] for place in range(len(terms))]
 
 
 def total(model: Model, values: Values, terms: Sequence[Term]) -> Array:
     """The sum of some terms, up to a constant if `values` has been prepared."""
     # Terms of one length are added first, so that many scalar sites cost one sum.
     by_length: dict[int, Array] = {}
-    for vector in arrays(model, values, terms):
+    for _, vector in _rolled(model, values, terms):
         length = vector.shape[0]
         by_length[length] = by_length[length] + vector if length in by_length else vector
     return sum((model.be.xp.sum(vector) for vector in by_length.values()), model.like)
+
+
+def _rolled(
+    model: Model, values: Values, terms: Sequence[Term]
+) -> Iterator[tuple[list[int], Array]]:
+    """The places of terms that are alike, and their vectors end to end, less any baselines."""
+    xp = model.be.xp
+    rolls = rolling.roll(model.be, [term.node for term in terms], values)
+    found = graph.evaluate([each.node for each in rolls], values)
+    for (places, _), array in zip(rolls, found, strict=True):
+        vector = xp.reshape(model.array(array), (-1,))
+        baselines = [values.get(_baseline(terms[place])) for place in places]
+        if any(baseline is not None for baseline in baselines):
+            none = model.zeros(vector.shape[0] // len(places))
+            parts = [none if baseline is None else baseline for baseline in baselines]
+            vector = vector - (xp.concat(parts) if len(parts) > 1 else parts[0])
+        yield places, vector
 
 
 def valid(model: Model, log_density: Array) -> Array:

@@ -70,6 +70,8 @@ class Node:
     """The keys of the inputs that it depends on."""
     is_elementwise: bool = False
     """Whether `run` works on arguments of any one shape, each element on its own."""
+    signature: Hashable = None
+    """Equal for nodes whose `run` does the same, and None if that is not known."""
     serial: int = field(default_factory=lambda: next(_serial))
 
     def __post_init__(self) -> None:
@@ -112,6 +114,7 @@ def elementwise(
     links = broadcasting(args, len(shape))
     node = Node(name, shape, run, args, None, op, args[controls:], args[:controls], links)
     node.is_elementwise = True
+    node.signature = run
     return node
 
 
@@ -186,11 +189,15 @@ def drop_idle_selections(be: Backend, outputs: Iterable[Node]) -> None:
             continue
         taken = node.operands[0 if condition.all() else 1]
         if taken.shape == node.shape and taken.inputs and taken in node.args:
-            node.run = lambda x: x
+            node.run = node.signature = _identity
             node.args = node.operands = [taken]
             node.op = Op.COPY
             node.controls = ()
             node.links = broadcasting([taken], len(node.shape))
+
+
+def _identity(x: Array) -> Array:
+    return x
 
 
 def work(outputs: Iterable[Node]) -> int:
