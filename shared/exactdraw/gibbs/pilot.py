@@ -14,6 +14,7 @@ from exactdraw.backend import Array, Key
 from exactdraw.gibbs import sweep as sweeps
 from exactdraw.gibbs.sweep import Chain, Sweep
 from exactdraw.gibbs.tuning.evaluator import Evaluator
+from exactdraw.gibbs.tuning.pace import Pace
 from exactdraw.gibbs.tuning.roughness import Roughness
 from exactdraw.gibbs.tuning.tuner import Tuner, rivals_among
 from exactdraw.gibbs.update import Clock, Update
@@ -27,7 +28,7 @@ _WINDOWS = (10, 10, 10, 10, 15, 15, 20, 20, 30, 30, 40, 50)
 _LAST_SURROGATE_FIT = 8
 # Windows of this length then measure the mixing, until it is good or they run out.
 _CHECK = 100
-_MOST_CHECKS = 5
+_MOST_CHECKS = 8
 LENGTH = sum(_WINDOWS) + _CHECK
 # Chains with latent labels stick in minor modes, so several starts compete for this many sweeps.
 _RIVAL_SWEEPS = 40
@@ -60,6 +61,8 @@ class Pilot:
         self.evaluators = {block: shared[block.target] for block in self.blocks}
         self.components: dict[Block, int] = {}
         """Of each block's proposal. The first chain decides, so that all have one structure."""
+        self.paces: dict[Block, Pace] = {}
+        """Those that the last chain settled on."""
         others = [update for update in sweep.updates if update not in self.blocks]
         self.inits = {u: u.compile(partial(u.init, num_warmup=LENGTH)) for u in others}
         self.steps = {update: update.compile(partial(_step, update)) for update in others}
@@ -95,7 +98,10 @@ class _Run:
         self._key = key
         self._progress = progress
         rng = np.random.default_rng(model.host.seed(key))
-        self._tuners = {b: Tuner(b, pilot.evaluators[b], rng) for b in pilot.blocks}
+        self._tuners = {
+            block: Tuner(block, pilot.evaluators[block], rng, pilot.paces.get(block))
+            for block in pilot.blocks
+        }
         self._values: Values = {}
         self._sweeps = 0
         self._draws: list[Values] = []
@@ -117,6 +123,7 @@ class _Run:
         for block, tuner in self._tuners.items():
             tuning = self._tuning[block] = tuner.finish(self._pilot.components.get(block))
             self._pilot.components[block] = len(tuning.proposal.centres) if tuning.proposal else 0
+            self._pilot.paces[block] = tuner.pace
         chain = self._pilot.sweep.resting(self._values, [self._tuning[u] for u in self._updates])
         return chain, self._findings()
 

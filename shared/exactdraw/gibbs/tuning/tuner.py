@@ -3,15 +3,17 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
 from exactdraw.backend import Key
-from exactdraw.gibbs.tuning import metric, modes, proposal, schedule, surrogate
+from exactdraw.gibbs.tuning import metric, modes, pace, proposal, schedule, surrogate
 from exactdraw.gibbs.tuning.evaluator import Evaluator
 from exactdraw.gibbs.tuning.numpy_backend import NUMPY
+from exactdraw.gibbs.tuning.pace import Pace
 from exactdraw.gibbs.updates import trajectory
 from exactdraw.gibbs.updates.block import Block, Tuning
 from exactdraw.model.host import Values
@@ -22,14 +24,13 @@ _SEARCH_WORK = 2**24
 _LEAST_STARTS = (3, 12)
 _RIVALS = 6
 _CLIMBS = 6
-_ACCEPTANCE = 0.8
-_CAUTIOUS_ACCEPTANCE = 0.93
+# Rejections come where the target is least normal, and the chain sticks there, so they must be few.
+_ACCEPTANCE = 0.87
+_CAUTIOUS_ACCEPTANCE = 0.95
 _EARLY_STEPS = 16
 _MOST_STEPS = 256
-# A sweep repeats its moves until the correlation between draws is about this.
-_CORRELATION = 0.4
-_MOST_TRAJECTORIES = 4
-_LONG_LAG = 5
+# A chain that trajectories alone must move is watched this long, as a slow drift hides at first.
+_LONG_CHECK = 300
 # A gradient costs about this many evaluations, and a component of the proposal this share of one.
 _GRADIENT_COST = 3
 _COMPONENT_COST = 0.05
@@ -60,9 +61,12 @@ class Tuner:
         block: the update to tune.
         evaluator: its compiled density.
         rng: the source of all randomness outside the compiled functions.
+        known: the pace that suited an earlier chain, if there was one.
     """
 
-    def __init__(self, block: Block, evaluator: Evaluator, rng: np.random.Generator) -> None:
+    def __init__(
+        self, block: Block, evaluator: Evaluator, rng: np.random.Generator, known: Pace | None
+    ) -> None:
         self._block = block
         self._target = block.target
         self._evaluator = evaluator
@@ -73,10 +77,11 @@ class Tuner:
         self.correlation = 1.0
         """Between successive sweeps, for the slowest coordinate, in the last window."""
         self._step_size = 0.5
-        self._length = trajectory.QUARTER_TURN
+        self.pace = known or Pace()
+        self._is_pace_known = known is not None
+        self._at_this_pace: list[np.ndarray] = []
         self._most_steps = _EARLY_STEPS
         self._wanted_acceptance = _ACCEPTANCE
-        self._trajectories = 1
         self._adaptations = 0
         self._integrals: Any = ()
 
@@ -108,18 +113,19 @@ class Tuner:
     def step(self, key: Key, values: Values, sweep: int) -> tuple[Key, Values]:
         """One sweep's trajectories, which adapt the step size."""
         key, position = self._enter(key, values)
-        for _ in range(self._trajectories):
-            outcome = _numpy_trajectory(NUMPY, self._rng, self._density, self._settings, position)
-            position = outcome.position
+        point = trajectory.unevaluated(NUMPY, position)
+        for _ in range(self.pace.trajectories):
+            outcome = _numpy_trajectory(NUMPY, self._rng, self._density, self._settings, point)
+            point = outcome.point
             self._adapt(outcome)
-        key, values, (discrepancy, free) = self._leave(key, position, sweep)
+        key, values, (discrepancy, free) = self._leave(key, point.position, sweep)
         self.window.append(Draw(outcome, free, discrepancy))
         return key, values
 
     def refit(self, with_surrogates: bool) -> None:
         """Learn from the window of draws, and start a new one."""
-        positions = self._stack("position")
-        self._metric = metric.refit(self._metric, positions, self._stack("gradient"))
+        positions = self._stack("point.position")
+        self._metric = metric.refit(self._metric, positions, self._stack("point.gradient"))
         if with_surrogates and self._target.effects:
             self._refit_surrogates(positions)
         self._adaptations = min(self._adaptations, len(self.window) // 4)
@@ -127,26 +133,28 @@ class Tuner:
 
     def settle(self) -> bool:
         """Lengthen or repeat the trajectories if that may help, and say whether tuning is over."""
-        positions = self._stack("position")
-        was_held_back = self._most_steps < min(self._length / self._step_size, _MOST_STEPS)
+        was_held_back = self._most_steps < min(self.pace.length / self._step_size, _MOST_STEPS)
         self._most_steps = _MOST_STEPS
-        centres = self._slowest(positions)
-        self.correlation = max(
-            centres, self._slowest(np.abs(positions - np.median(positions, axis=0)))
-        )
+        positions = np.concatenate([*self._at_this_pace, self._stack("point.position")])
+        self._at_this_pace = []
+        spans = self._target.site_spans.values()
+        centres = pace.slowest(positions, spans)
+        spreads = pace.slowest(np.abs(positions - np.median(positions, axis=0)), spans)
+        self.correlation = max(centres, spreads)
         if self._stack("diverging").any() and self._wanted_acceptance < _CAUTIOUS_ACCEPTANCE:
             self._wanted_acceptance = _CAUTIOUS_ACCEPTANCE
             return False
-        if self.correlation < _CORRELATION + 0.15 or self.wall_share > 0.5:
+        if self.wall_share > 0.5:
             return True
+        if self.correlation < pace.ENOUGH:
+            self._at_this_pace = [positions]
+            is_clear = self.correlation < pace.CLEARLY_ENOUGH or len(positions) >= _LONG_CHECK
+            return is_clear or self._block.proposes or self._is_pace_known
         if was_held_back:
             return False
-        if self._trajectories * self._length > self._step_size * _MOST_STEPS / 2:
+        if self.pace.trajectories * self.pace.length > self._step_size * _MOST_STEPS / 2:
             return True  # More of the same would cost too much. Another kind of update must help.
-        if centres > _CORRELATION + 0.25 and self._length < 2 * math.pi:
-            self._length *= 2
-        else:
-            self._trajectories = min(self._trajectories + 1, _MOST_TRAJECTORIES)
+        self.pace = self.pace.raised(centres)
         return False
 
     @property
@@ -167,7 +175,7 @@ class Tuner:
             block.tries + 1 + overhead,
             steps * _GRADIENT_COST * (1 + overhead / 2),
         )
-        plan = schedule.trajectories_alone(costs, self._trajectories, self.correlation)
+        plan = schedule.trajectories_alone(costs, self.pace.trajectories, self.correlation)
         fitted = None
         if block.proposes and components != 0:
             fitted, plan = self._with_proposals(components, costs, plan)
@@ -186,7 +194,9 @@ class Tuner:
 
     @property
     def _settings(self) -> Any:
-        return trajectory.Settings(self._metric, self._step_size, self._length, self._most_steps)
+        return trajectory.Settings(
+            self._metric, self._step_size, self.pace.length, self._most_steps
+        )
 
     def _enter(self, key: Key, values: Values) -> tuple[Key, np.ndarray]:
         key, self._context, position = self._evaluator.enter(
@@ -252,34 +262,17 @@ class Tuner:
             * 1.5
             / math.sqrt(self._adaptations)
         )
-        self._step_size = min(self._step_size * math.exp(change), 1.25 * self._length)
+        self._step_size = min(self._step_size * math.exp(change), trajectory.LONGEST_STEP)
 
     def _stack(self, field: str) -> np.ndarray:
-        return np.array([getattr(draw.outcome, field) for draw in self.window])
-
-    def _slowest(self, series: np.ndarray) -> float:
-        """The largest correlation between successive sweeps that the window shows clearly."""
-        series = series - series.mean(axis=0)
-        power = (series**2).sum(axis=0)
-        noise = 1 / math.sqrt(len(series))
-        found = []
-        for lag in (1, _LONG_LAG):
-            each = np.where(power > 0, (series[lag:] * series[:-lag]).sum(axis=0) / power, 1.0)
-            for span in self._target.site_spans.values():
-                # The largest of many estimates is too high by about this much.
-                largest = each[span].max()
-                allowance = noise * math.sqrt(2 * math.log(len(span))) * (1 - largest**2)
-                correlation = max(largest - allowance, each[span].mean())
-                # Quick moves can hide a slow drift from the first lag.
-                if lag == 1 or correlation > 4 * noise:
-                    found.append(correlation if lag == 1 else correlation ** (1 / lag))
-        return max(found)
+        """One field of the outcomes in the window, such as "point.position"."""
+        return np.array([attrgetter(field)(draw.outcome) for draw in self.window])
 
     def _refit_surrogates(self, positions: np.ndarray) -> None:
         target = self._target
         reference = positions.mean(axis=0)
         reference[target.plain.size :] = 0
-        widths = np.minimum(self._metric.scale, 1 / self._stack("gradient").std(axis=0))
+        widths = np.minimum(self._metric.scale, 1 / self._stack("point.gradient").std(axis=0))
         widths[target.plain.size :] = 1
         surrogates = list(self._surrogates)
         for k, group in enumerate(target.effects):
@@ -324,7 +317,7 @@ class Tuner:
     ) -> tuple[Any, schedule.Schedule]:
         """The best proposal and schedule, which may be no proposal and trajectories `alone`."""
         root = self._metric.scale[:, None] * self._metric.mixing
-        guess = proposal.first_guess(self._stack("position"), root @ root.T, self.modes)
+        guess = proposal.first_guess(self._stack("point.position"), root @ root.T, self.modes)
         unused = None if components is None else proposal.padded(guess, components)
         if (
             self._block.reads
@@ -336,7 +329,7 @@ class Tuner:
         if sample.effective_size < _LEAST_EFFECTIVE and not is_multimodal:
             return unused, alone
         options = [] if is_multimodal else [(unused, alone)]
-        escape = 0.0 if is_multimodal else (1 - self.correlation) / self._trajectories
+        escape = 0.0 if is_multimodal else (1 - self.correlation) / self.pace.trajectories
         least = len(fitted.centres)
         richer = least + _EXTRA_COMPONENTS * (3 if is_multimodal else 1)
         for count in [components] if components else [least, richer]:

@@ -77,19 +77,19 @@ class Block(Update):
 
             position, accepted = self._repeat(proposal_key, tuning.batches, propose, (start, zero))
 
-        def travel(key: Key, state: tuple[Array, ...]) -> tuple[Array, ...]:
-            position, _, diverging, steps = state
+        def travel(key: Key, state: tuple[Any, ...]) -> tuple[Any, ...]:
+            point, _, diverging, steps = state
             gradient = partial(be.value_and_grad, log_density)
-            end = trajectory.step(be, key, gradient, tuning.trajectory, position)
-            return end.position, end.acceptance, diverging | end.diverging, steps + end.steps
+            end = trajectory.step(be, key, gradient, tuning.trajectory, point)
+            return end.point, end.acceptance, diverging | end.diverging, steps + end.steps
 
         count = xp.where(
             self.model.array(clock.sweep) % tuning.period == 0, tuning.trajectories, 0.0
         )
-        state: tuple[Array, ...] = (position, zero, zero > 0, zero)
-        position, acceptance, diverging, steps = self._repeat(trajectory_key, count, travel, state)
+        state: tuple[Any, ...] = (trajectory.unevaluated(be, position), zero, zero > 0, zero)
+        point, acceptance, diverging, steps = self._repeat(trajectory_key, count, travel, state)
 
-        values = self.leave(redraw_key, context, tuning.surrogates, position)[0]
+        values = self.leave(redraw_key, context, tuning.surrogates, point.position)[0]
         statistics = {
             "diverging": diverging & (tuning.reports_divergences > 0),
             "accept_rate": xp.where(tuning.batches == 0, acceptance, accepted),

@@ -1,7 +1,9 @@
 """Hamiltonian Monte Carlo with short trajectories of random length (Neal 2011).
 
 In coordinates in which the target is nearly standard normal, a quarter of a turn gives an
-independent draw, of the spread as well as of the centre.
+independent draw, of the spread as well as of the centre. A leapfrog step is three shears. Their
+sizes are those that make up an exact rotation for the standard normal, so the error in energy comes
+only from the target's departure from it, and steps stay long in many dimensions.
 """
 
 import math
@@ -12,6 +14,7 @@ from exactdraw.backend import Array, Backend, Key
 from exactdraw.types import EitherArray
 
 QUARTER_TURN = math.pi / 2
+LONGEST_STEP = 1.25 * QUARTER_TURN
 DIVERGENCE = 1000.0
 """The error in energy at which a trajectory has diverged."""
 # One trajectory in ten takes steps up to ten times shorter, which reach into narrow regions.
@@ -41,9 +44,15 @@ class Settings(NamedTuple):
     most_steps: EitherArray
 
 
-class Outcome(NamedTuple):
+class Point(NamedTuple):
     position: Array
+    log_density: Array
+    """NaN if the point has not been evaluated."""
     gradient: Array
+
+
+class Outcome(NamedTuple):
+    point: Point
     acceptance: Array
     diverging: Array
     hit_wall: Array
@@ -53,12 +62,15 @@ class Outcome(NamedTuple):
 
 class _Phase(NamedTuple):
     steps: Array
-    position: Array
+    start: Point
+    point: Point
     momentum: Array
-    gradient: Array
-    first_gradient: Array
-    first_energy: Array
     error: Array
+
+
+def unevaluated(be: Backend, position: Array) -> Point:
+    zeros = be.xp.zeros_like(position)
+    return Point(position, be.xp.sum(zeros) + math.nan, zeros)
 
 
 def step(
@@ -66,61 +78,54 @@ def step(
     key: Key,
     value_and_grad: Callable[[Array], tuple[Array, Array]],
     settings: Settings,
-    start: Array,
+    start: Point,
 ) -> Outcome:
     """One trajectory from `start` and its Metropolis test, for a log density and its gradient."""
     xp = be.xp
     metric = settings.metric
     momentum_key, uniform_key = be.split(key)
-    jitter, care, test = be.uniform(uniform_key, (3,), start)
+    jitter, care, test = be.uniform(uniform_key, (3,), start.position)
     shortest = 0.75 * QUARTER_TURN
     time = shortest + (1.25 * settings.length - shortest) * jitter
     longest = settings.step_size * xp.clip(care / _CAREFUL_SHARE, min=0.1, max=1.0)
     steps = xp.minimum(xp.ceil(time / longest), settings.most_steps)
-    size = xp.minimum(time / steps, longest)
+    angle = xp.minimum(time / steps, longest)
+    drift_time, kick_time = xp.sin(angle), xp.tan(angle / 2)
 
-    # The first pass does not move, so that the gradient is traced only once.
+    momentum = be.normal(momentum_key, start.position.shape, start.position)
+    kinetic = xp.sum(momentum**2) / 2
+
+    # A pass that does not move evaluates a new start, so that the gradient is traced only once.
     def leapfrog(phase: _Phase) -> _Phase:
-        is_first = phase.steps < 0
-        position = phase.position + xp.where(is_first, 0.0, size) * metric.scale * metric.mix(
-            phase.momentum
-        )
+        moves = phase.steps >= 0
+        kick, drift = (xp.where(moves, each, 0.0) for each in (kick_time, drift_time))
+        momentum = phase.momentum + kick * metric.mix(metric.scale * phase.point.gradient)
+        position = phase.point.position + drift * metric.scale * metric.mix(momentum)
         log_density, gradient = value_and_grad(position)
-        gradient = xp.where(xp.isfinite(gradient), gradient, 0.0)
-        kick = size / 2 * metric.mix(metric.scale * gradient)
-        momentum = phase.momentum + xp.where(is_first, 0.0, kick)
-        energy = xp.sum(momentum**2) / 2 - log_density
-        first_energy = xp.where(is_first, energy, phase.first_energy)
-        first_gradient = xp.where(is_first, gradient, phase.first_gradient)
-        error = xp.where(is_first, 0.0, energy - first_energy)
-        return _Phase(
-            phase.steps + 1,
-            position,
-            momentum + kick,
-            gradient,
-            first_gradient,
-            first_energy,
-            error,
-        )
+        point = Point(position, log_density, xp.where(xp.isfinite(gradient), gradient, 0.0))
+        momentum = momentum + kick * metric.mix(metric.scale * point.gradient)
+        start = _either(be, moves, phase.start, point)
+        error = xp.sum(momentum**2) / 2 - kinetic - (log_density - start.log_density)
+        return _Phase(phase.steps + 1, start, point, momentum, xp.where(moves, error, 0.0))
 
     zero = xp.zeros_like(time)
-    momentum = be.normal(momentum_key, start.shape, start)
     end = be.while_loop(
         lambda phase: (phase.steps < steps) & (phase.error < DIVERGENCE),
         leapfrog,
-        _Phase(zero - 1, start, momentum, start, start, zero, zero),
+        _Phase(xp.where(xp.isnan(start.log_density), zero - 1, zero), start, start, momentum, zero),
     )
     acceptance = xp.where(end.error < DIVERGENCE, xp.exp(-xp.clip(end.error, min=0.0)), 0.0)
     accepted = test < acceptance
     # A step that leaves the support is as long as any other, but one that overflows is far longer.
-    hit_wall = (end.error == math.inf) & (
-        xp.sum(end.momentum**2) < DIVERGENCE + 2 * xp.sum(momentum**2)
-    )
+    hit_wall = (end.error == math.inf) & (xp.sum(end.momentum**2) < DIVERGENCE + 4 * kinetic)
     return Outcome(
-        xp.where(accepted, end.position, start),
-        xp.where(accepted, end.gradient, end.first_gradient),
+        _either(be, accepted, end.point, end.start),
         acceptance,
         ~(end.error < DIVERGENCE) & ~hit_wall,
         hit_wall,
         end.steps,
     )
+
+
+def _either(be: Backend, is_first: Array, first: Point, second: Point) -> Point:
+    return Point(*(be.xp.where(is_first, a, b) for a, b in zip(first, second, strict=True)))
