@@ -1,6 +1,8 @@
 """The core imports no host, and neither adapter imports the other's."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,3 +22,12 @@ def test_dependency_rule(folder, forbidden):
     }
     assert "exactdraw" in imported
     assert not imported & forbidden
+
+
+def test_devices_can_still_be_chosen_after_the_import():
+    script = """
+import exactdraw_numpyro, jax
+jax.config.update("jax_num_cpu_devices", 3)
+assert len(jax.devices("cpu")) == 3
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -18,13 +18,17 @@ _UNOPTIMISED = {"xla_backend_optimization_level": 0}
 
 def jit(fn: Callable[..., Any], runs_rarely: bool = False, **settings: Any) -> Callable[..., Any]:
     """`jax.jit`, with the options that compile soonest. What `runs_rarely` is not optimised."""
-    options = _quick_options() | (_UNOPTIMISED if runs_rarely else {})
-    alone = jax.jit(fn, compiler_options=options, **settings)
     nested = jax.jit(fn, **settings)
+
+    # Asking XLA for its options starts it, which must wait until the user has chosen the devices.
+    @functools.cache
+    def alone() -> Callable[..., Any]:
+        options = _quick_options() | (_UNOPTIMISED if runs_rarely else {})
+        return jax.jit(fn, compiler_options=options, **settings)
 
     def compiled(*args: Any, **kwargs: Any) -> Any:
         # Only a program of its own takes options.
-        return (nested if is_tracing() else alone)(*args, **kwargs)
+        return (nested if is_tracing() else alone())(*args, **kwargs)
 
     return compiled
 

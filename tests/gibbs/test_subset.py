@@ -111,7 +111,7 @@ def test_a_gated_coefficient_keeps_the_mass_that_underflows(single_host):
                 h.sample("on", h.dist.Bernoulli(0.3)),
                 h.sample("size", h.dist.Gamma(0.02, 1.0)),
             )
-            h.factor("flat", 0 * on * size)
+            h.factor("flat", -1e-12 * on * size)
 
     found = draws(h, h.ed.AutoGibbs(model), warmup=50, samples=4000 if h.name == "numpyro" else 300)
     assert_mean(found["on"].mean(axis=1), 0.3, most_error=0.01)

@@ -19,7 +19,7 @@ from exactdraw.gibbs.update import Update
 from exactdraw.model.host import Values
 from exactdraw_numpyro import private
 from exactdraw_numpyro.infer import starting
-from exactdraw_numpyro.infer.kernel import Kernel, split_arguments
+from exactdraw_numpyro.infer.kernel import Kernel, item, split_arguments
 from exactdraw_numpyro.infer.nuts import Nuts
 
 
@@ -30,6 +30,9 @@ class _State(GibbsState):
     def diverging(self) -> Array:
         flags = (getattr(state, "diverging", False) for state in self.block_states)
         return reduce(jnp.logical_or, flags, jnp.asarray(False))
+
+    def __getitem__(self, index: Any) -> Any:
+        return item(self, index, "'block_states.<number of a block>.stats'")
 
 
 class _HostBlock(Kernel):

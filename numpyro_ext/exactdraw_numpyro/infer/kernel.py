@@ -41,12 +41,16 @@ class State(NamedTuple):
     schedule: Schedule
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, str):  # How NumPyro asks for a name that is no attribute.
-            raise ValueError(
-                f"There is no extra field {index!r}. The kernel has 'diverging' and 'stats', "
-                f"which holds {sorted(self.stats)}."
-            )
-        return tuple.__getitem__(self, index)
+        return item(self, index, f"'stats', which holds {sorted(self.stats)}")
+
+
+def item(state: tuple[Any, ...], index: Any, other_fields: str) -> Any:
+    """`state[index]`, which is also how NumPyro asks for an extra field that is no attribute."""
+    if isinstance(index, str):
+        raise ValueError(
+            f"There is no extra field {index!r}. The kernel has 'diverging' and {other_fields}."
+        )
+    return tuple.__getitem__(state, index)
 
 
 # Vectorised chains share one counter, so that they skip the work of warm-up together.

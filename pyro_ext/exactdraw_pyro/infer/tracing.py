@@ -56,12 +56,17 @@ class _Place(NamedTuple):
     shape: Shape
     stride: Shape
     offset: int
+    flips: tuple[bool, bool]
+    """Whether it is the conjugate, and the negative, of what is stored there."""
 
     @classmethod
     def of(cls, x: Tensor) -> "_Place":
-        return cls(storage_of(x), x.dtype, tuple(x.shape), x.stride(), x.storage_offset())
+        flips = x.is_conj(), x.is_neg()
+        return cls(storage_of(x), x.dtype, tuple(x.shape), x.stride(), x.storage_offset(), flips)
 
     def addresses(self) -> Tensor:
+        if any(self.flips):
+            raise UntraceableError  # What is written there is not what this tensor reads.
         extent = sum((n - 1) * step for n, step in zip(self.shape, self.stride, strict=True))
         return torch.arange(self.offset + extent + 1).as_strided(
             self.shape, self.stride, self.offset
@@ -141,8 +146,6 @@ class Recorder(TorchDispatchMode):
         calls.require_traceable(op, given, arguments)
         result = op(*args, **kwargs)
         outputs = [x for x in tree_leaves(result) if torch.is_tensor(x)]
-        if any(x.is_conj() or x.is_neg() for x in outputs):
-            raise UntraceableError  # Such a view lies where its source does, but differs from it.
         is_same = op.is_view and [*map(_Place.of, outputs)] == [_Place.of(args[0])]
         if is_same and not (name == "detach" and self._keeps_detach):
             nodes = calls.nodes_in(arguments)[:1]

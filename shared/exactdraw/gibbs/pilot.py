@@ -174,6 +174,8 @@ class _Run:
             self._draws.append(self._values)
             self._sweeps += 1
             self._progress()
+            if not only and any(tuner.has_seen_enough for tuner in self._tuners.values()):
+                break
 
     def _findings(self) -> Findings:
         tuners = self._tuners

@@ -99,7 +99,7 @@ def _has_groups(statement: Statement) -> bool:
 
 
 def _pointwise(host: Host, statement: Statement) -> Array:
-    """The log-likelihood of each unit that LOO can leave out, which for grouped coins is a group."""
+    """The log-likelihood of each unit that LOO can leave out. For grouped coins that is a group."""
     if not _has_groups(statement):
         return statement.unscaled_log_prob
     terms = statement.law.log_prob_by_group(statement.value)

@@ -20,7 +20,7 @@ from exactdraw.gibbs.totals import rules as totals
 from exactdraw.gibbs.update import Update
 from exactdraw.gibbs.updates import subset
 from exactdraw.gibbs.updates.ars import Ars
-from exactdraw.gibbs.updates.block import Block
+from exactdraw.gibbs.updates.block import MOST_PROPOSED, Block
 from exactdraw.gibbs.updates.collapsed import Collapsed
 from exactdraw.gibbs.updates.enumeration import Enumeration
 from exactdraw.gibbs.updates.slicing import AngleSlices, Slices
@@ -124,19 +124,16 @@ def collapsed_block(planning: Planning, names: Sequence[str]) -> list[Update]:
     updates: list[Update] = []
     for target in planning.targets[key]:
         collapse = target.collapse
-        updates.append(Block(target) if target.size else Collapsed(collapse))
+        is_plate = _is_plate(target)
+        if not is_plate:
+            has_help = settings.coordinatewise
+            updates.append(Block(target, has_help) if target.size else Collapsed(collapse))
         for integral in collapse.integrals:
             if not integral.is_whole:
                 updates.append(Enumeration(planning.model, integral.names, Placement.NARROW))
-        if settings.coordinatewise:
-            # Summed labels stay summed, so that an effect can cross between their modes.
-            sums = Collapse(
-                planning.model,
-                collapse.integrals if any(each.has_labels for each in collapse.integrals) else (),
-            )
-            for group in _alike(planning.model, target.names):
-                inner = Ars(sums.reduced, group, "as trajectories alone mixed poorly; ")
-                updates.append(Collapsed(sums, inner) if sums.integrals else inner)
+        if is_plate or settings.coordinatewise:
+            why = "" if is_plate else "as trajectories alone mixed poorly; "
+            updates += _by_coordinate(target, why)
         if settings.nuts and target.size:
             updates.append(
                 planning.nuts(planning.model, target.names, "as nothing else mixed well")
@@ -216,7 +213,7 @@ def every_element(planning: Planning, names: Sequence[str]) -> list[Update]:
             ]
         (target,) = planning.targets[tuple(names)]
         if target.effects and target.plain.size:
-            updates.insert(0, Block(target))
+            updates.insert(0, Block(target, has_help=True))
     return updates
 
 
@@ -262,6 +259,23 @@ def _targets(planning: Planning, names: Sequence[str]) -> list[Target]:
         Target(each, moving, find_effects(model, moving, each.names, planning.settings.widest))
         for each, moving in turns or [(collapse, left)]
     ]
+
+
+def _is_plate(target: Target) -> bool:
+    """Whether the block is many independent values, for which ARS is as good as any joint move."""
+    model = target.model
+    if target.size <= MOST_PROPOSED or not all(e.has_labels for e in target.collapse.integrals):
+        return False
+    is_scalar = all(model.sites[name].kind in SCALAR for name in target.names)
+    return is_scalar and Conditionals(Elements(model, target.names)).turns == 1
+
+
+def _by_coordinate(target: Target, why: str) -> list[Update]:
+    """ARS on a block. Labels stay summed, so that an effect can cross between their modes."""
+    model, integrals = target.collapse.model, target.collapse.integrals
+    sums = Collapse(model, integrals if any(each.has_labels for each in integrals) else ())
+    inner = [Ars(sums.reduced, group, why) for group in _alike(model, target.names)]
+    return [Collapsed(sums, update) if sums.integrals else update for update in inner]
 
 
 def _alike(model: Model, names: Sequence[str]) -> list[list[str]]:

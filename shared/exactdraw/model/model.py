@@ -17,7 +17,7 @@ from exactdraw.loops import in_chunks
 from exactdraw.model import edges, factors, refusals, sites
 from exactdraw.model.factors import Factor, Limit
 from exactdraw.model.host import Field, Function, Host, Run, UntraceableError, Values
-from exactdraw.model.opaque import opaque_graph
+from exactdraw.model.opaque import has_true_slope, opaque_graph
 from exactdraw.model.sites import BINARY, CONTINUOUS, Kind
 from exactdraw.tracing import graph
 from exactdraw.tracing.dependence import Dependence, dependence, selection
@@ -179,7 +179,16 @@ class Model:
             terms = graph.evaluate([term.node for term in self.terms], values | varied)
             return sum((self.be.xp.sum(term) for term in terms), self.like)
 
-        return self.host.can_differentiate(log_density, {n: values[n] for n in continuous}, values)
+        if not self.host.can_differentiate(log_density, {n: values[n] for n in continuous}, values):
+            return False
+        if not (self.opaque and self.host.runs_in_python):
+            return True
+        return all(
+            has_true_slope(
+                self.be, lambda x, name=name: log_density({name: x}, values), values[name]
+            )
+            for name in continuous
+        )
 
     # Evaluation
 

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
 
-from exactdraw.backend import Array
+import numpy as np
+
+from exactdraw.backend import Array, Backend
 from exactdraw.model.host import Field, Host, Run, Values
 from exactdraw.tracing import graph
 from exactdraw.tracing.graph import Node
@@ -39,6 +41,18 @@ def opaque_graph(
                 node = graph.constant(x)
         nodes[what, name] = node
     return nodes
+
+
+def has_true_slope(be: Backend, fn: Callable[..., Array], x: Array) -> bool:
+    """False if differences contradict the gradient, as they do once Python has read a value."""
+    eps = float(be.xp.finfo(x.dtype).eps)
+    direction = be.asarray(np.random.default_rng(0).uniform(0.5, 1, x.shape), x)
+    step = eps ** (1 / 3) * direction * be.xp.where(x == 0, 1.0, x)
+    height, gradient = be.value_and_grad(fn, x)
+    predicted = float(be.xp.sum(gradient * step))
+    found = float(fn(x + step) - fn(x - step)) / 2
+    rounding = 4 * eps * (1 + abs(float(height)))
+    return not abs(found - predicted) > (abs(found) + abs(predicted)) / 10 + rounding
 
 
 def _has_fixed_support(example: Run, name: str) -> bool:

@@ -28,7 +28,9 @@ _CLIMBS = 6
 _ACCEPTANCE = 0.87
 _CAUTIOUS_ACCEPTANCE = 0.95
 _EARLY_STEPS = 16
-_MOST_STEPS = 256
+# A window of costly sweeps may end once it has this many of them, and this many steps.
+_SHORTEST_WINDOW = 40
+_WINDOW_STEPS = 4000
 # A chain that trajectories alone must move is watched this long, as a slow drift hides at first.
 _LONG_CHECK = 300
 # A gradient costs about this many evaluations, and a component of the proposal this share of one.
@@ -133,8 +135,9 @@ class Tuner:
 
     def settle(self) -> bool:
         """Lengthen or repeat the trajectories if that may help, and say whether tuning is over."""
-        was_held_back = self._most_steps < min(self.pace.length / self._step_size, _MOST_STEPS)
-        self._most_steps = _MOST_STEPS
+        most_steps = self._block.most_steps
+        was_held_back = self._most_steps < min(self.pace.length / self._step_size, most_steps)
+        self._most_steps = most_steps
         positions = np.concatenate([*self._at_this_pace, self._stack("point.position")])
         self._at_this_pace = []
         spans = self._target.site_spans.values()
@@ -152,10 +155,15 @@ class Tuner:
             return is_clear or self._block.proposes or self._is_pace_known
         if was_held_back:
             return False
-        if self.pace.trajectories * self.pace.length > self._step_size * _MOST_STEPS / 2:
+        if self.pace.trajectories * self.pace.length > self._step_size * most_steps / 2:
             return True  # More of the same would cost too much. Another kind of update must help.
         self.pace = self.pace.raised(centres)
         return False
+
+    @property
+    def has_seen_enough(self) -> bool:
+        steps = self.pace.trajectories * sum(draw.outcome.steps for draw in self.window)
+        return len(self.window) >= _SHORTEST_WINDOW and steps > _WINDOW_STEPS
 
     @property
     def wall_share(self) -> float:

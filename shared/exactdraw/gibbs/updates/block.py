@@ -17,6 +17,7 @@ from exactdraw.model.host import Values
 
 MOST_PROPOSED = 24
 """The most dimensions in which independent proposals are tried."""
+_MOST_STEPS = 256
 _FEWEST_TRIES = 3
 _MOST_TRIES = 63
 _TRIES_PER_DIMENSION = 4
@@ -37,13 +38,14 @@ class Tuning(NamedTuple):
 
 
 class Block(Update):
-    """The update of the sites of `target`."""
+    """The update of the sites of `target`, which `has_help` if other updates move them too."""
 
     statistics = ("diverging", "accept_rate", "num_steps")
     needs_pilot = True
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, has_help: bool = False) -> None:
         self.target = target
+        self.most_steps = _MOST_STEPS // 4 if has_help else _MOST_STEPS
         self.integrated = target.collapse.names
         self.proposes = target.size <= MOST_PROPOSED and not target.model.opaque
         self.tries = _number_of_tries(target)
