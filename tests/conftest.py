@@ -30,6 +30,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for marker in item.iter_markers("slow_in"):
+            if marker.args[0] in item.callspec.id.split("-"):
+                item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(params=HOSTS)
 def host(request):
     """Each adapter, in float64."""

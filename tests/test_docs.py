@@ -31,7 +31,7 @@ DOCTESTS = [
     test for module in MODULES for test in doctest.DocTestFinder().find(module) if test.examples
 ]
 CHECKED_BELOW = {"tutorial.md", "jags.md", "recipes.md"}
-SLOW_PAGES = {"rejection.md", "gibbs.md"}
+SLOW_PAGES = {"rejection.md", "gibbs.md", "counts.md", "sums.md"}
 # The means and their Monte Carlo errors in 4 chains of 12,500 draws from JAGS 4.3.1.
 SEEDS = {
     "beta[intercept]": (-0.5553, 0.0019),

@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from exactdraw.model.conditionals import Conditionals
+from exactdraw.model.elements import Elements
 from tests.calibration.errors import assert_mean
 from tests.gibbs.cases import assert_moments, moments, run, run_together
+from tests.gibbs.support import traced
 from tests.hosts import HOSTS
 
 
@@ -114,6 +117,7 @@ def test_masked_groups_say_nothing(name):
     assert np.isfinite(draws["theta"]).all()
 
 
+@pytest.mark.slow
 def test_groups_of_100_000_rows(single_host):
     host = single_host
     group = np.arange(600_000) // 100_000
@@ -133,6 +137,26 @@ def test_groups_of_100_000_rows(single_host):
     standard = (host.numpy(mcmc.get_samples()["t"]) - special.logit(share)) / sd
     assert_moments(standard, 0, 1, effective_size=50)
     assert_mean((standard**2).mean(1), 1, 0.08)
+
+
+def test_conditionals_of_100_000_rows_each_are_summed_accurately(single_host):
+    host = single_host
+    group = np.random.default_rng(0).permutation(600_000) // 100_000
+    y = np.random.default_rng(1).random(600_000) < 0.3
+
+    def model():
+        with host.plate("groups", 6):
+            t = host.sample("t", host.dist.Uniform(-2.0, 2.0))
+        with host.plate("rows", len(y)):
+            logits = t[host.array(group)]
+            host.sample("y", host.dist.Bernoulli(logits=logits), obs=host.array(1.0 * y))
+
+    conditionals = Conditionals(Elements(traced(host, model), ["t"]))
+    old, new = (host.array(np.full(6, t)) for t in (-0.84375, -0.8515625))
+    context = conditionals.prepare({"t": old})
+    before, after = (host.numpy(conditionals.log_densities(context | {"t": t})) for t in (old, new))
+    ratios = np.diff(stats.bernoulli.logpmf(y, special.expit([[-0.84375], [-0.8515625]])), axis=0)
+    np.testing.assert_allclose(after - before, np.bincount(group, ratios[0]), atol=0.02)
 
 
 def neighbours(host):
@@ -228,6 +252,7 @@ def test_sparse_dirichlet_keeps_every_component(name):
     assert_mean(w < 1e-6, stats.beta.cdf(1e-6, 0.1, 0.4), 0.025)
 
 
+@pytest.mark.slow_in("numpyro")
 def test_dirichlet_mass_beyond_the_reach_of_the_dtype(single_host):
     host = single_host
     counts = np.array([[40, 9, 0], [22, 30, 0], [35, 4, 0], [12, 20, 0], [50, 11, 0], [18, 25, 0]])
@@ -250,6 +275,7 @@ def test_dirichlet_mass_beyond_the_reach_of_the_dtype(single_host):
     assert_moments(run(host, model, samples=3000)["g"], *expected.T)
 
 
+@pytest.mark.slow_in("pyro")
 def test_nuts_block_sees_beta_mass_beyond_the_reach_of_the_dtype(single_host):
     host = single_host
 
@@ -282,6 +308,7 @@ def test_invalid_parameter_has_no_density(single_host):
     assert draws["rate"].min() >= 0
 
 
+@pytest.mark.slow_in("pyro")
 def test_log_concave_likelihood(single_host):
     host = single_host
     waits = np.random.default_rng(0).gamma(3, 0.5, 30)
@@ -339,6 +366,7 @@ def test_cyclic_chain_with_forbidden_transitions(single_host):
     assert_mean(z[..., None] == np.arange(3), smoothed / smoothed.sum(1, keepdims=True), 0.04)
 
 
+@pytest.mark.slow_in("pyro")
 def test_uniforms_ordered_by_a_factor(single_host):
     host = single_host
 

@@ -63,6 +63,7 @@ MU_MEAN, MU_VARIANCE = Y.sum() / 8, 1 / 4
 
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+@pytest.mark.slow_in("pyro")
 def test_ars_beside_nuts(host):
     model = Means(host.name)
     nuts = host.NUTS(model, **({"jit_compile": True} if host.name == "pyro" else {}))

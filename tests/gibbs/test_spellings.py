@@ -37,7 +37,7 @@ def test_latent_values_in_a_new_tensor(spelling):
     assert_mean(np.stack([draws["a"], draws["b"]], 1), [1.5, -1.0], 0.1)
 
 
-@pytest.mark.parametrize("name", ["pyro", slow("numpyro")])
+@pytest.mark.parametrize("name", [slow("pyro"), "numpyro"])
 def test_latent_values_in_a_list_of_indices(name):
     host = HOSTS[name]("float32")
     table = np.array([[0.0, 1.0, 2.0], [1.0, -1.0, 0.5]])
@@ -132,7 +132,7 @@ def applied_to_a_slice(x):
     [
         ("pyro", power_spectrum, lambda x: abs(np.fft.fft(x + 0.5)) ** 2 / 6 + x),
         slow("pyro", inverse_transform, lambda x: 3 * ((1 - 1j) * np.fft.ifft(x)).real),
-        ("pyro", written_to_out, lambda x: 2 * np.tanh(x)),
+        slow("pyro", written_to_out, lambda x: 2 * np.tanh(x)),
         slow("pyro", strided, lambda x: 2 * x[:, [0, 3, 1, 4, 2, 5]]),
         ("pyro", changed_by_numpy, lambda x: x - 1),
         slow("pyro", read_by_numpy, lambda x: 2 * x),

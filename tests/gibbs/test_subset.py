@@ -43,6 +43,7 @@ def test_a_factorising_likelihood_is_drawn_exactly_with_masks_and_bounds_by_row(
         assert_frequencies(gamma[:, row] @ [8, 4, 2, 1], weights / weights.sum())
 
 
+@pytest.mark.slow_in("numpyro")
 def test_the_normaliser_of_the_bounds_reaches_their_parameter(host):
     h = host
 
@@ -73,6 +74,7 @@ def test_seven_equal_effects_share_five_places(host):
     np.testing.assert_allclose(gamma.mean(axis=0), expected, atol=0.03)
 
 
+@pytest.mark.slow_in("numpyro")
 def test_a_support_that_depends_on_a_coin(host):
     h = host
 

@@ -37,7 +37,7 @@ class NumPyroHost:
     biject_to = staticmethod(dist.biject_to)
     unvalidated = staticmethod(nullcontext)
     trace = staticmethod(tracing.trace)
-    compile = staticmethod(compiling.jit)
+    compile: Any = staticmethod(compiling.jit)
 
     def __init__(self, model: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
         self._model = model

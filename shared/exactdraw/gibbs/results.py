@@ -66,7 +66,7 @@ def inference_data(
     by_group = {}
     for name in filter(lambda name: _has_groups(statements[name]), pointwise):
         terms = data["log_likelihood"][name]
-        is_kept = terms.reshape(-1, terms.shape[-1]).any(axis=0)
+        is_kept = np.count_nonzero(terms.reshape(-1, terms.shape[-1]), axis=0) > 0
         data["log_likelihood"][name] = terms[..., is_kept]
         dimension = f"{name}_group"
         coords[dimension] = np.asarray(coords.get(dimension, range(len(is_kept))))[is_kept]

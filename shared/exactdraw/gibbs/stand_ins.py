@@ -48,7 +48,8 @@ def precision(model: Model, name: str, values: Values) -> Array:
         return given["scale"] ** -2
     # The log of a gamma with shape a has a variance of about 1 / a + 1 / a^2.
     shapes = [x for key, x in given.items() if key.startswith("concentration")]
-    return 1 / sum(1 / shape + shape**-2 for shape in shapes or [model.like + 1.5])
+    variances = (1 / shape + shape**-2 for shape in shapes or [model.like + 1.5])
+    return 1 / sum(variances, model.like)
 
 
 def _parameters(model: Model, name: str, values: Values) -> Values:

@@ -68,7 +68,7 @@ class _Roller:
         """The node that holds all of a column."""
         for each in self._unvisited(column):
             self._visit(each)
-        return self._stacks.get(column) or self._joined(column)
+        return self._stacks.get(column) or self._joined((self._shared[column],) * len(column))
 
     def _args(self, node: Node) -> Sequence[Node]:
         """The arguments of a node that can be batched. Any other node is a leaf."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy.special import softmax
@@ -115,7 +115,7 @@ class Tuner:
     def step(self, key: Key, values: Values, sweep: int) -> tuple[Key, Values]:
         """One sweep's trajectories, which adapt the step size."""
         key, position = self._enter(key, values)
-        point = trajectory.unevaluated(NUMPY, position)
+        point: Any = trajectory.unevaluated(NUMPY, cast(Any, position))
         for _ in range(self.pace.trajectories):
             outcome = _numpy_trajectory(NUMPY, self._rng, self._density, self._settings, point)
             point = outcome.point
@@ -162,7 +162,7 @@ class Tuner:
 
     @property
     def has_seen_enough(self) -> bool:
-        steps = self.pace.trajectories * sum(draw.outcome.steps for draw in self.window)
+        steps = self.pace.trajectories * sum(float(draw.outcome.steps) for draw in self.window)
         return len(self.window) >= _SHORTEST_WINDOW and steps > _WINDOW_STEPS
 
     @property
