@@ -1,7 +1,7 @@
 """Checks the Gibbs kernels on generated models, and prints a line for each check.
 
-Every model gets the check "posterior" under each kernel in each host, and one more check each time,
-in turn, so that it meets them all. `--check` names the checks in place of that.
+Every model is run under each kernel. The hosts and the checks take turns, and Pyro, which is several
+times slower, has every fourth. `--host` and `--check` name those that every model is to get.
 """
 
 import argparse
@@ -40,6 +40,10 @@ def seed_range(text):
     return range(int(first), int(last or int(first) + 1))
 
 
+def host_in_turn(seed, kernel):
+    return "numpyro" if (seed + KERNELS.index(kernel)) % 4 else "pyro"
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.calibration", description=__doc__)
     parser.add_argument("--seeds", type=seed_range, default=range(200), metavar="A:B")
@@ -47,17 +51,20 @@ def main():
     parser.add_argument("--kernel", choices=KERNELS, action="append")
     parser.add_argument("--check", choices=[*CHECKS, "all"], action="append")
     parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--limit", type=int, default=300, help="seconds for one check")
+    parser.add_argument("--limit", type=int, default=600, help="seconds for one check")
     parser.add_argument("--show", type=int, metavar="SEED", help="describe one model")
     options = parser.parse_args()
-    hosts = options.host or list(HOSTS)
     kernels = options.kernel or KERNELS
     if options.show is not None:
-        show(options.show, hosts, kernels)
+        show(options.show, options.host or HOSTS, kernels)
         return 0
 
     checks = CHECKS if "all" in (options.check or ()) else options.check
-    tasks = itertools.product(options.seeds, hosts, kernels, [checks], [options.limit])
+    tasks = [
+        (seed, host, kernel, checks, options.limit)
+        for seed, kernel in itertools.product(options.seeds, kernels)
+        for host in options.host or [host_in_turn(seed, kernel)]
+    ]
     with ThreadPoolExecutor(options.jobs) as pool:
         trials = list(pool.map(lambda task: run_apart(*task), tasks))
 

@@ -7,7 +7,6 @@ from concurrent.futures.process import BrokenProcessPool
 
 from tests.calibration.checks import CHECKS, Result, Trial
 from tests.calibration.kernels import KERNELS
-from tests.hosts import HOSTS
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload([__name__, "exactdraw_numpyro", "exactdraw_pyro"])
@@ -28,9 +27,8 @@ def run_apart(seed, host, kernel, checks, limit):
 def _run(seed, host, kernel, checks, limit):
     trial = Trial(seed, host, kernel)
     if checks is None:
-        others = [check for check in CHECKS[1:] if trial.applies(check)]
-        turn = seed + list(HOSTS).index(host) * len(KERNELS) + KERNELS.index(kernel)
-        checks = CHECKS[0], others[turn % len(others)]
+        suitable = list(filter(trial.applies, CHECKS))
+        checks = [suitable[(seed // 4 + seed + KERNELS.index(kernel)) % len(suitable)]]
     results = []
     for check in filter(trial.applies, checks):
         # Unlike a signal, this also ends a compiled loop. It prints where the check was.

@@ -42,6 +42,8 @@ class Findings(NamedTuple):
     """Whether an integral disagreed with the joint density."""
     is_rough: bool
     """Whether a block met walls, or conditionals with several modes."""
+    is_walled_in: bool
+    """Whether most of a block's trajectories ended at a wall."""
     correlation: float
     """Between successive sweeps, for the slowest coordinate of any block."""
     frozen: list[str]
@@ -191,6 +193,7 @@ class _Run:
         return Findings(
             is_inaccurate,
             is_rough,
+            any(tuner.is_walled_in for tuner in tuners.values()),
             max((tuner.correlation for tuner in tuners.values()), default=0.0),
             [name for update in self._updates for name in update.writes if self._is_frozen(name)],
         )

@@ -47,6 +47,8 @@ class Settings:
     """Whether crossed factors may take turns at being integrated out."""
     widest: int = NARROW
     """The most effects that may be standardised by one Cholesky factor."""
+    avoids_walls: bool = False
+    """Whether a block leaves out the sites that meet hard constraints, for a later rule to take."""
     coordinatewise: bool = False
     """Whether the sites of a block also move one coordinate at a time."""
     nuts: bool = False
@@ -116,6 +118,9 @@ def labels_with_conjugate_parents(planning: Planning, names: Sequence[str]) -> l
 def collapsed_block(planning: Planning, names: Sequence[str]) -> list[Update]:
     """Integrate out what can be, and move the other continuous sites together."""
     settings = planning.settings
+    if settings.avoids_walls:
+        walled = [n for n in planning.of_kind(names, SCALAR) if _meets_walls(planning.model, [n])]
+        names = [name for name in names if name not in walled]
     if not settings.pilot or not planning.of_kind(names, CONTINUOUS):
         return []
     key = (tuple(names), settings.integrate, settings.alternate, settings.widest)
@@ -168,7 +173,6 @@ def coupled_labels(planning: Planning, names: Sequence[str]) -> list[Update]:
 def plates_and_walls(planning: Planning, names: Sequence[str]) -> list[Update]:
     """ARS for independent elements, and for those that NUTS would stop dead on."""
     model = planning.model
-    walled = {key for term in model.terms if term.role is Role.WALL for key in term.node.inputs}
     updates: list[Update] = []
     for group in _alike(model, planning.of_kind(names, SCALAR)):
         conditionals = Conditionals(Elements(model, group))
@@ -177,12 +181,7 @@ def plates_and_walls(planning: Planning, names: Sequence[str]) -> list[Update]:
         )
         # NUTS would run away along an element that a mask leaves flat.
         may_be_flat = any(map(model.has_traced_weight, group))
-        if (
-            is_plate
-            or may_be_flat
-            or walled.intersection(group)
-            or model.has_hard_constraint(group)
-        ):
+        if is_plate or may_be_flat or _meets_walls(model, group):
             updates.append(Ars(model, group))
     return updates
 
@@ -259,6 +258,12 @@ def _targets(planning: Planning, names: Sequence[str]) -> list[Target]:
         Target(each, moving, find_effects(model, moving, each.names, planning.settings.widest))
         for each, moving in turns or [(collapse, left)]
     ]
+
+
+def _meets_walls(model: Model, names: Sequence[str]) -> bool:
+    """Whether some values in the supports of these sites may have zero density."""
+    has_wall = any(term.role is Role.WALL for term in model.terms_on(names))
+    return has_wall or model.has_hard_constraint(names)
 
 
 def _is_plate(target: Target) -> bool:

@@ -141,6 +141,7 @@ class Sampler:
         is_slow = findings.correlation > _SLOW or bool(findings.frozen)
         retreats = [
             (findings.is_inaccurate, {"integrate": False}),
+            (is_slow and findings.is_walled_in, {"avoids_walls": True}),
             (is_slow and len(blocks) > 1, {"alternate": False}),
             (is_slow and any(len(block.target.centred) for block in blocks), {"widest": WIDE}),
             (is_slow or findings.is_rough, {"coordinatewise": True}),

@@ -147,7 +147,7 @@ class Tuner:
         if self._stack("diverging").any() and self._wanted_acceptance < _CAUTIOUS_ACCEPTANCE:
             self._wanted_acceptance = _CAUTIOUS_ACCEPTANCE
             return False
-        if self.wall_share > 0.5:
+        if self.is_walled_in:
             return True
         if self.correlation < pace.ENOUGH:
             self._at_this_pace = [positions]
@@ -164,6 +164,10 @@ class Tuner:
     def has_seen_enough(self) -> bool:
         steps = self.pace.trajectories * sum(float(draw.outcome.steps) for draw in self.window)
         return len(self.window) >= _SHORTEST_WINDOW and steps > _WINDOW_STEPS
+
+    @property
+    def is_walled_in(self) -> bool:
+        return self.wall_share > 0.5
 
     @property
     def wall_share(self) -> float:
