@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from exactdraw.model import start
 from exactdraw.model.conditionals import Conditionals
 from exactdraw.model.elements import Elements
+from exactdraw.model.verification import Probe
 from tests.calibration.errors import assert_mean
 from tests.gibbs.cases import assert_moments, moments, run, run_together
 from tests.gibbs.support import traced
@@ -379,3 +381,19 @@ def test_uniforms_ordered_by_a_factor(single_host):
     order_statistics = stats.beta(np.arange(1, 9), np.arange(8, 0, -1))
     assert (np.diff(x) > 0).all()
     assert_moments(x, order_statistics.mean(), order_statistics.std(), effective_size=80)
+
+
+def test_the_search_for_a_start_leaves_real_sites_near_their_priors(single_host):
+    host = single_host
+
+    def model():
+        with host.plate("sites", 200):
+            logit = host.sample("logit", host.dist.Normal(0.0, 1.0))
+            count = host.sample("count", host.dist.Poisson(2.0))
+            seen = host.array(np.full(200, 40.0))
+            host.sample("seen", host.dist.Binomial(count, logits=logit), obs=seen)
+
+    key = host.key() if host.name == "numpyro" else None
+    (found,) = start.search(Probe(traced(host, model)), key, {})
+    assert host.numpy(found["count"]).min() >= 40
+    assert np.abs(host.numpy(found["logit"])).max() < 5

@@ -83,13 +83,26 @@ class _SiteSearch:
         tried = np.where(chosen[:, None], self._propose(rng, rows), rows)
         new_values = self._with(values, tried)
         new_faults = _faults(self._probe, new_values)
-        kept = self._by_unit(new_faults) <= before
+        after = self._by_unit(new_faults)
+        kept = (after < before) | ((after == before) & self._may_drift(rng, values, new_values))
         if kept[chosen].all():
             return new_values, new_faults
         if not kept[chosen].any():
             return values, faults
         values = self._with(values, np.where(kept[:, None], tried, rows))
         return values, _faults(self._probe, values)
+
+    def _may_drift(self, rng: np.random.Generator, old: Values, new: Values) -> np.ndarray | bool:
+        """A Metropolis test on the prior, lest real values that mend nothing wander off."""
+        if self._site.kind not in SCALAR:
+            return True
+        terms = zip(self._probe.model.terms, *map(self._probe.terms, (old, new)), strict=True)
+        with np.errstate(invalid="ignore"):
+            falls = [
+                np.nan_to_num(before - after, posinf=0, neginf=0) * (term.site == self._name)
+                for term, before, after in terms
+            ]
+        return self._by_unit(falls) < rng.exponential(size=len(self._colours))
 
     def _propose(self, rng: np.random.Generator, rows: np.ndarray) -> np.ndarray:
         """A value from the pool or, for scalars, often a step of any size from the present one."""
@@ -120,9 +133,10 @@ class _SiteSearch:
             inside = inside & (gap >= 0 if self._site.kind is Kind.INTEGER else gap > 0)
         return inside.reshape(rows.shape)
 
-    def _by_unit(self, faults: list[np.ndarray]) -> np.ndarray:
+    def _by_unit(self, vectors: list[np.ndarray]) -> np.ndarray:
+        """Each unit's total, of vectors for the terms and perhaps for the distances too."""
         found = np.zeros(len(self._colours))
-        for incidence, vector in zip(self._incidences, faults, strict=True):
+        for incidence, vector in zip(self._incidences, vectors, strict=False):
             found = found + (vector.sum() if incidence is None else incidence.T @ vector)
         return found
 
