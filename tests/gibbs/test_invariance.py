@@ -82,6 +82,12 @@ def windows(h, n):
     h.sample("y", h.dist.Normal(x - 3.0, 2.0))
 
 
+def moving_windows(h, n):
+    top = standard(h, "top", n, 1)
+    x = h.sample("x", h.dist.Poisson(300 * h.xp.exp(top / 4)))
+    h.sample("y", h.dist.Normal(x / 50 - 6.0, 2.0))
+
+
 def markov_chain(h, n):
     top = standard(h, "top", n, 1)
     x = h.xp.zeros((n, 1))
@@ -242,7 +248,7 @@ ELEMENTWISE = {
     "summed labels": (labels, integrating(discrete.match)),
     "summed windows": (windows, integrating(discrete.match)),
     "anchored windows": (
-        windows,
+        moving_windows,
         integrating(partial(discrete.match, placement=Placement.ANCHORED)),
     ),
     "forward-backward": (markov_chain, integrating(discrete.match)),

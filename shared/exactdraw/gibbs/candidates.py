@@ -40,10 +40,7 @@ class Placement(Enum):
     NARROW = auto()
     """The same, with few values."""
     ANCHORED = auto()
-    """The integers are cut into fixed windows, of which one covers the bulk.
-
-    A sum over it is nearly the whole marginal. Another update must carry values between windows.
-    """
+    """The values are those of `anchors.Anchors`."""
 
 
 class Window(NamedTuple):
@@ -55,7 +52,6 @@ class Window(NamedTuple):
 
 class Candidates:
     def __init__(self, elements: Elements, placement: Placement = Placement.RANDOM) -> None:
-        self._placement = placement
         self._elements = elements
         self._model = model = elements.model
         ends = {name: ends_of(model, name) for name in elements.names}
@@ -74,35 +70,48 @@ class Candidates:
         """The least and the greatest value of each element, in two columns."""
         return np.column_stack([self._low, self._high])
 
-    def init(self, values: Values) -> Moments | None:
-        return Moments.around(self._elements.take(values)) if self.has_windows else None
+    @property
+    def listed(self) -> Window:
+        """The candidates, if there are no windows."""
+        return Window(self._model.array(self._low), self._model.like + 1)
 
-    def window(self, key: Key, values: Values, moments: Moments | None) -> Window:
+    def init(self, values: Values) -> Moments:
+        """Until more is known, a count is taken to range twice as widely as a Poisson."""
+        now = self._elements.take(values)
+        return Moments(now, 4 * self._model.be.xp.abs(now) + 1)
+
+    def learn(self, values: Values, moments: Moments, clock: Clock) -> Moments:
+        model = self._model
+        now = self._elements.take(values)
+        return clock.learn(
+            model, lambda: moments.add(model, now, learning_rate(model, clock), 0.1), moments
+        )
+
+    def hold(self, key: Key, values: Values, moments: Moments) -> Window:
+        """A window in which the current value stands at a random place."""
         model = self._model
         xp = model.be.xp
-        if moments is None:
-            return Window(model.array(self._low), model.like + 1)
-        now = self._elements.take(values)
-        spread = xp.sqrt(moments.variance)
         counts = model.array(self.counts)
-        if self._placement is Placement.ANCHORED:
-            # Given its rate a count is about as wide as a Poisson, however widely that rate ranges.
-            stride = xp.ceil(xp.minimum(spread / 2, xp.sqrt(xp.abs(moments.mean) + 1)))
-            anchor = xp.maximum(
-                xp.round(moments.mean - stride * counts / 2), model.array(self._low)
-            )
-            place = xp.floor((now - anchor) / stride) % counts
-        else:
-            place, jitter, luck = model.be.uniform(key, (3, self._elements.size), model.like)
-            place = xp.floor(place * counts)
-            # Strides that differ by one have no common factor, so every value can be reached.
-            stride = (1 + 2 * jitter) * spread / xp.sqrt(counts)
-            stride = stride / xp.clip(_STRETCH_PERIOD * luck, max=1.0) ** 2
-            stride = xp.ceil(xp.clip(stride, max=_LONGEST_STRIDE))
-        first = now - stride * place
+        place, jitter, luck = model.be.uniform(key, (3, self._elements.size), model.like)
+        # Strides that differ by one have no common factor, so every value can be reached.
+        stride = (1 + 2 * jitter) * xp.sqrt(moments.variance / counts)
+        stride = stride / xp.clip(_STRETCH_PERIOD * luck, max=1.0) ** 2
+        stride = xp.ceil(xp.clip(stride, max=_LONGEST_STRIDE))
+        first = self._elements.take(values) - stride * xp.floor(place * counts)
+        return self.unless_listed(Window(first, stride))
+
+    def window(self, values: Values, held: Window) -> Window:
+        """A random window stays where it is while other sites move."""
+        return held
+
+    def unless_listed(self, window: Window) -> Window:
+        model = self._model
+        xp = model.be.xp
         is_windowed = model.array(self._is_windowed) > 0
-        listed = model.array(np.where(self._is_windowed, 0, self._low))
-        return Window(xp.where(is_windowed, first, listed), xp.where(is_windowed, stride, 1.0))
+        lowest = model.array(np.where(self._is_windowed, 0, self._low))
+        return Window(
+            xp.where(is_windowed, window.first, lowest), xp.where(is_windowed, window.stride, 1.0)
+        )
 
     def at(self, window: Window, digits: Array) -> tuple[Array, Array]:
         """The candidates with these numbers, and a log weight of -inf for those that are none.
@@ -115,15 +124,6 @@ class Candidates:
         inside = xp.minimum(xp.maximum(value, model.array(self._low)), model.array(self._high))
         is_real = (inside == value) & (digits < model.array(self.counts))
         return inside, xp.where(is_real, model.like, -math.inf)
-
-    def learn(self, values: Values, moments: Moments | None, clock: Clock) -> Moments | None:
-        if moments is None:
-            return None
-        model = self._model
-        now = self._elements.take(values)
-        return clock.learn(
-            model, lambda: moments.add(model, now, learning_rate(model, clock), 0.1), moments
-        )
 
 
 def _window_size(model: Model, name: str, low: np.ndarray, high: np.ndarray) -> int:

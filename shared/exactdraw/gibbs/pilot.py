@@ -26,6 +26,11 @@ from exactdraw.model.verification import Probe
 # The sweeps between two fits. Surrogates are fitted after every other one of the early windows.
 _WINDOWS = (10, 10, 10, 10, 15, 15, 20, 20, 30, 30, 40, 50)
 _LAST_SURROGATE_FIT = 8
+# If the last window lies this many standard deviations above a middle one, the bulk came too late
+# to learn from, and the run starts again from there.
+_MIDDLE = 7
+_CLEAR_RISE = 3.0
+_MOST_LAPS = 5
 # Windows of this length then measure the mixing, until it is good or they run out.
 _CHECK = 100
 _MOST_CHECKS = 8
@@ -110,12 +115,12 @@ class _Run:
         self._discrepancies: list[Array] = []
 
     def complete(self, starts: Sequence[Values]) -> tuple[Chain, Findings]:
-        self._begin(starts)
         tuners = self._tuners.values()
-        for number, length in enumerate(_WINDOWS):
-            self._advance(length)
-            for tuner in tuners:
-                tuner.refit(with_surrogates=number % 2 == 0 and number <= _LAST_SURROGATE_FIT)
+        for _ in range(_MOST_LAPS):
+            self._begin(starts)
+            if self._learn_until_level():
+                break
+            starts = [self._values]
         for checks in range(1, _MOST_CHECKS + 1):
             self._advance(_CHECK)
             if all([tuner.settle() for tuner in tuners]) or checks == _MOST_CHECKS:  # noqa: C419
@@ -128,6 +133,18 @@ class _Run:
             self._pilot.paces[block] = tuner.pace
         chain = self._pilot.sweep.resting(self._values, [self._tuning[u] for u in self._updates])
         return chain, self._findings()
+
+    def _learn_until_level(self) -> bool:
+        """Go through the windows, and say whether the log density had stopped rising by then."""
+        heights = []
+        for number, length in enumerate(_WINDOWS):
+            self._advance(length)
+            if number in (_MIDDLE, len(_WINDOWS) - 1):
+                heights.append([self._pilot.probe.total(draw) for draw in self._draws[::2]])
+            for tuner in self._tuners.values():
+                tuner.refit(with_surrogates=number % 2 == 0 and number <= _LAST_SURROGATE_FIT)
+        middle, last = heights
+        return not np.mean(last) - np.mean(middle) > _CLEAR_RISE * (1 + np.std(last))
 
     def _begin(self, starts: Sequence[Values]) -> None:
         self._restart(starts[0])

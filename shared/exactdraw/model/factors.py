@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,8 @@ class Factor(NamedTuple):
     """The ends of the support of each element, where it has them."""
     constraints: list[Limit]
     """The constraints on the parameters."""
+    mean: Node | None
+    """That of a latent count whose support may be long, if its law knows it."""
 
 
 def read(host: Host, statement: Statement, site: Site | None) -> dict[str, Any]:
@@ -66,6 +69,10 @@ def read(host: Host, statement: Statement, site: Site | None) -> dict[str, Any]:
         # They prove nothing about an unknown class, but they do say roughly where it lies.
         for name in sorted({"loc", "scale"} & vars(law).keys()):
             fields[f"parameter {name}"] = getattr(law, name)
+    is_long = "high" not in fields or statement.family is Family.BINOMIAL
+    if site is not None and site.kind is Kind.INTEGER and is_long:
+        with suppress(NotImplementedError):
+            fields["mean"] = law.mean
     if site is not None and site.kind is Kind.SUBSET:
         fields |= {f"parameter {name}": x for name, x in _subset_parameters(host, law).items()}
     if site is not None and site.kind is Kind.COUNTS and total is None:
@@ -91,6 +98,7 @@ def assemble(name: str, statement: Statement, nodes: dict[Field, Node]) -> Facto
         own.get("low"),
         own.get("high"),
         [Limit(*pair) for pair in pairs],
+        own.get("mean"),
     )
 
 

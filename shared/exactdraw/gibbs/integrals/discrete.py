@@ -6,15 +6,16 @@ a chain of one step.
 
 import math
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
 from exactdraw.backend import Array, Key
 from exactdraw.gibbs import variates
+from exactdraw.gibbs.anchors import Anchors
 from exactdraw.gibbs.candidates import Candidates, Placement, Window
 from exactdraw.gibbs.integrals.integral import Integral, Redraw
 from exactdraw.gibbs.integrals.tables import Tables, radices
-from exactdraw.gibbs.moments import Moments
 from exactdraw.gibbs.update import Clock
 from exactdraw.model import structure
 from exactdraw.model.elements import Elements
@@ -32,9 +33,13 @@ class DiscreteSum(Integral):
     layout: Layout
     has_labels = True
 
-    def __init__(self, elements: Elements, layout: Layout, candidates: Candidates) -> None:
+    def __init__(
+        self, elements: Elements, layout: Layout, candidates: Candidates, placement: Placement
+    ) -> None:
         super().__init__(elements, layout)
         self._candidates = candidates
+        is_anchored = placement is Placement.ANCHORED
+        self._windows: Any = Anchors(elements, candidates) if is_anchored else candidates
         self.is_whole = not candidates.has_windows
         self._tables = Tables(elements, layout, candidates)
         self.states = self._tables.states
@@ -48,17 +53,16 @@ class DiscreteSum(Integral):
     def work(self) -> int:
         return self.passes * self._tables.work
 
-    def init(self, values: Values) -> Moments | None:
-        return self._candidates.init(values)
+    def init(self, values: Values) -> Any:
+        return None if self.is_whole else self._windows.init(values)
 
-    def prepare(self, key: Key, values: Values, tuning: Moments | None) -> Values:
-        if not self._candidates.has_windows:
+    def prepare(self, key: Key, values: Values, tuning: Any) -> Values:
+        if self.is_whole:
             return values
-        first, stride = self._candidates.window(key, values, tuning)
-        return values | {self.entry("first"): first, self.entry("stride"): stride}
+        return values | {self.entry("window"): self._windows.hold(key, values, tuning)}
 
-    def learn(self, values: Values, tuning: Moments | None, clock: Clock) -> Moments | None:
-        return self._candidates.learn(values, tuning, clock)
+    def learn(self, values: Values, tuning: Any, clock: Clock) -> Any:
+        return None if self.is_whole else self._windows.learn(values, tuning, clock)
 
     def log_marginal(self, values: Values) -> Array:
         table, offset = self._tables.table(values, self._window(values))
@@ -102,9 +106,9 @@ class DiscreteSum(Integral):
         return by_kind[..., self.model.index(kinds.of_lane)]
 
     def _window(self, values: Values) -> Window:
-        if self._candidates.has_windows:
-            return Window(values[self.entry("first")], values[self.entry("stride")])
-        return self._candidates.window(None, values, None)
+        if self.is_whole:
+            return self._candidates.listed
+        return self._windows.window(values, values[self.entry("window")])
 
     def _digits_of(self, states: Array) -> Array:
         """The number of each element's candidate, given the state of each cell."""
@@ -163,7 +167,7 @@ def match(
         if is_plate or (passes <= _MOST_PASSES and states <= _MOST_STATES):
             costs[number] = passes
     return (
-        DiscreteSum(elements, found[min(costs, key=costs.__getitem__)], candidates)
+        DiscreteSum(elements, found[min(costs, key=costs.__getitem__)], candidates, placement)
         if costs
         else None
     )

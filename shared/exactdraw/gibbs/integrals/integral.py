@@ -116,6 +116,7 @@ class Collapse:
         self.names = tuple(name for integral in integrals for name in integral.names)
         self.reduced = integrals[-1].reduced if integrals else model
         self._marginals = [term for term in self.reduced.terms if term not in model.terms]
+        self.is_whole = all(integral.is_whole for integral in integrals)
         self.work = sum(integral.work for integral in integrals)
 
     def then(self, integral: Integral) -> "Collapse":

@@ -24,6 +24,7 @@ _SEARCH_WORK = 2**24
 _LEAST_STARTS = (3, 12)
 _RIVALS = 6
 _CLIMBS = 6
+_WINDOW_MOVES = 60
 # Rejections come where the target is least normal, and the chain sticks there, so they must be few.
 _ACCEPTANCE = 0.87
 _CAUTIOUS_ACCEPTANCE = 0.95
@@ -191,7 +192,8 @@ class Tuner:
         fitted = None
         if block.proposes and components != 0:
             fitted, plan = self._with_proposals(components, costs, plan)
-        self.correlation = (plan.time - 1) / (plan.time + 1)
+        if self._target.collapse.is_whole:  # Otherwise that time holds only within the windows.
+            self.correlation = (plan.time - 1) / (plan.time + 1)
         frozen = (
             fitted,
             plan.batches,
@@ -246,17 +248,28 @@ class Tuner:
     def _climb(self, key: Key, values: Values) -> tuple[Key, Values, float]:
         """Climb in rounds, as the integrals are accurate only near the values they last saw."""
         target = self._target
-        for _ in range(_CLIMBS):
+        is_whole = target.collapse.is_whole
+        # Counts that start far from what their parameters expect would drag those after them.
+        for _ in range(0 if is_whole else _WINDOW_MOVES):
+            key, values = self._move_to(*self._enter(key, values))
+        for _ in range(_CLIMBS if is_whole else _WINDOW_MOVES):
             key, position = self._enter(key, values)
             before = self._density(position)[0]
             if len(target.centred):
                 position, height = modes.settle(self._rng, self._density, position, target.centred)
             else:
                 position, height = modes.climb(self._density, position)
-            key, values, _ = self._leave(key, position, 0)
-            if not height > before + 10 + target.size:
+            key, values = self._move_to(key, position)
+            if not height > before + (10 + target.size if is_whole else 1):
                 break
         return key, values, height
+
+    def _move_to(self, key: Key, position: np.ndarray) -> tuple[Key, Values]:
+        """Redraw what is integrated out, and centre any windows on the new draws."""
+        key, values, _ = self._leave(key, position, 0)
+        if not self._target.collapse.is_whole:
+            self._integrals = self._evaluator.init(values)
+        return key, values
 
     def _positions(
         self, key: Key, first: np.ndarray, starts: Sequence[Values]

@@ -59,8 +59,8 @@ class Block(Update):
     @property
     def is_searched(self) -> bool:
         """Whether the pilot run searches the whole density for modes, as it is small and fixed."""
-        is_whole = all(integral.is_whole for integral in self.target.collapse.integrals)
-        return self.proposes and self.target.has_mode and is_whole and not self.reads
+        is_fixed = self.target.collapse.is_whole and not self.reads
+        return self.proposes and self.target.has_mode and is_fixed
 
     def step(self, key: Key, values: Values, tuning: Tuning, clock: Clock) -> Step:
         be, xp = self.be, self.xp

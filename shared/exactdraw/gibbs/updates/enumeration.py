@@ -31,13 +31,16 @@ class Enumeration(Update):
         super().__init__(model, sites, f"{how}; {self._conditionals.describe()}")
 
     def init(self, key: Key, values: Values, num_warmup: int) -> Moments | None:
-        return self._candidates.init(values)
+        return self._candidates.init(values) if self._candidates.has_windows else None
 
     def step(self, key: Key, values: Values, tuning: Moments | None, clock: Clock) -> Step:
         model, be, xp = self.model, self.be, self.xp
         window_key, uniform_key = be.split(key)
         context = self._conditionals.prepare(values)
-        window = self._candidates.window(window_key, values, tuning)
+        if tuning is None:
+            window = self._candidates.listed
+        else:
+            window = self._candidates.hold(window_key, values, tuning)
         options, log_weights = self._candidates.at(
             window, model.array(np.arange(self._count)[:, None])
         )
@@ -55,4 +58,4 @@ class Enumeration(Update):
 
         drawn = self._conditionals.each_colour(context, draw, self._elements.take(values))
         values = self._elements.put(values, drawn)
-        return Step(values, self._candidates.learn(values, tuning, clock), {})
+        return Step(values, tuning and self._candidates.learn(values, tuning, clock), {})
