@@ -157,6 +157,9 @@ class JaxBackend:
         value, pull_back = jax.vjp(fn, x)
         return value, pull_back(jnp.ones_like(value))[0]
 
+    def flat_at(self, x: Array, value: float) -> Array:
+        return jnp.where(x == value, lax.stop_gradient(x), x)
+
     def with_gradient_of(
         self, fn: Callable[[Array], Array], x: Array, value: Array, pullback: Any = None
     ) -> Array:

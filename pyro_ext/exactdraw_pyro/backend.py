@@ -233,6 +233,9 @@ class TorchBackend:
             (grad,) = torch.autograd.grad(value, x, torch.ones_like(value), materialize_grads=True)
         return value.detach(), grad
 
+    def flat_at(self, x: Tensor, value: float) -> Tensor:
+        return torch.where(x == value, x.detach(), x) if torch.is_grad_enabled() else x
+
     def with_gradient_of(
         self,
         fn: Callable[[Tensor], Tensor],

@@ -168,6 +168,9 @@ class Backend(Protocol):
     ) -> tuple[Array, Callable[[Array], tuple[Array]]]:
         """`fn(x)` and the transpose of its Jacobian, both open to `vmap` and to derivatives."""
 
+    def flat_at(self, x: Array, value: float) -> Array:
+        """`x`, through whose elements that equal `value` no gradient flows back, not even NaN."""
+
     def with_gradient_of(
         self,
         fn: Callable[[Array], Array],

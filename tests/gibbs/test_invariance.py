@@ -24,6 +24,7 @@ from exactdraw.gibbs.updates import block, subset, trajectory
 from exactdraw.gibbs.updates.ars import Ars
 from exactdraw.gibbs.updates.collapsed import Collapsed
 from exactdraw.gibbs.updates.enumeration import Enumeration
+from exactdraw.gibbs.updates.jumps import Jumps
 from exactdraw.gibbs.updates.slicing import AngleSlices, Slices
 from exactdraw.trees import tree_map
 from tests.gibbs.support import traced
@@ -241,6 +242,7 @@ def site_like(host, site):
 ELEMENTWISE = {
     "ARS": (heavy_tails, each(Ars)),
     "ARS within bounds": (bounded, lambda model, names: [Ars(model, names)]),
+    "jumps": (heavy_tails, each(Jumps)),
     "slices": (weights, each(slices)),
     "angles": (angles, each(AngleSlices)),
     "enumeration": (counts, each(Enumeration)),

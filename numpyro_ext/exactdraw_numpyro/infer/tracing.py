@@ -15,6 +15,7 @@ from exactdraw.model.host import UntraceableError
 from exactdraw.tracing import graph
 from exactdraw.tracing.graph import Node
 from exactdraw.tracing.operations import Op
+from exactdraw.tracing.poles import POLES
 from exactdraw_numpyro import compiling
 from exactdraw_numpyro.infer import operations, scans
 from exactdraw_numpyro.private import as_function, is_traced, outside_traces
@@ -94,12 +95,19 @@ def _apply(eqn: JaxprEqn, args: list[Node], caller: str | None) -> list[Node]:
         node = Node(name, shapes[0], lambda *x: run(*x)[0], args, None, *described[0])
         node.is_elementwise = primitive in operations.ELEMENTWISE
         node.signature = signature(eqn) if node.inputs else None
+        node.pole = POLES.get(_function_name(eqn))
         return [node]
     results = Node(name, (), run, args)
     return [
         Node(name, shape, itemgetter(k), [results], None, *described[k])
         for k, shape in enumerate(shapes)
     ]
+
+
+def _function_name(eqn: JaxprEqn) -> str:
+    if eqn.primitive.name == "custom_jvp_call":
+        return eqn.params["call_jaxpr"].jaxpr.debug_info.func_name
+    return eqn.primitive.name
 
 
 def _descriptions(eqn: JaxprEqn, args: list[Node], caller: str | None) -> list[Any]:

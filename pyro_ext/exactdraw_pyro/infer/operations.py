@@ -11,6 +11,7 @@ from torch import Tensor
 from exactdraw.tracing import graph
 from exactdraw.tracing.graph import Axes, Link, Moved, Node, Scattered
 from exactdraw.tracing.operations import Op
+from exactdraw.tracing.poles import POLES
 from exactdraw_pyro.infer.calls import Arguments, Call, nodes_in
 from exactdraw_pyro.private import tree_leaves
 
@@ -112,7 +113,9 @@ def nodes(call: Call, result: Any, source_dtype: Any, inputs: frozenset[Any]) ->
         )
 
     if torch.is_tensor(result):
-        return [node(result, 0, call, args)]
+        only = node(result, 0, call, args)
+        only.pole = POLES.get(name)
+        return [only]
     whole = Node(name, (), call, args, inputs=inputs)
     return [
         node(x, k, itemgetter(k), [whole]) for k, x in enumerate(result or ()) if torch.is_tensor(x)

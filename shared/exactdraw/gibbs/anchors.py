@@ -2,8 +2,8 @@
 
 The integers are cut into windows of equally spaced values, starting from an anchor just below the
 bulk. The anchor is a fixed function of the other sites. So the number of a count's window can be
-held while they move, and the sum over that window is nearly the whole marginal. Another update must
-carry counts between windows.
+held while they move, and the sum over that window is nearly the whole marginal. Now and then the
+windows are shifted and stretched at random, so that no border between them holds the chain back.
 """
 
 from typing import NamedTuple
@@ -14,6 +14,9 @@ from exactdraw.gibbs.moments import Moments, blend, learning_rate
 from exactdraw.gibbs.update import Clock
 from exactdraw.model.elements import Elements
 from exactdraw.model.host import Values
+
+# The shares of the updates in which windows are shaken: of consecutive values, and of spaced ones.
+_SHAKEN = (1 / 16, 1 / 2)
 
 
 class Regression(NamedTuple):
@@ -69,13 +72,18 @@ class Anchors:
         return clock.learn(model, learned, old)
 
     def hold(self, key: Key, values: Values, regression: Regression) -> Held:
-        xp = self._model.be.xp
+        model = self._model
+        xp = model.be.xp
         mean, variance = regression.counts
         # Given its rate a count is about as wide as a Poisson, however widely that rate ranges.
         stride = xp.ceil(xp.sqrt(xp.minimum(variance / 4, xp.abs(mean) + 1)))
+        luck, shift, stretch = model.be.uniform(key, (3,), model.like)
+        is_shaken = luck < xp.where(xp.any(stride > 1), _SHAKEN[1], _SHAKEN[0])
+        stride = xp.where(is_shaken, xp.ceil(stride * xp.sqrt(1 / stretch - 1)), stride)
+        counts = model.array(self._candidates.counts)
         beyond = self._elements.take(values) - self._anchor(values, regression, stride)
-        place = xp.floor(beyond / stride) % self._model.array(self._candidates.counts)
-        return Held(regression, stride, beyond - stride * place)
+        place = xp.floor(beyond / stride + xp.where(is_shaken, xp.floor(shift * counts), 0.0))
+        return Held(regression, stride, beyond - stride * (place % counts))
 
     def window(self, values: Values, held: Held) -> Window:
         first = self._anchor(values, held.regression, held.stride) + held.offset

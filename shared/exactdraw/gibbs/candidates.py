@@ -92,11 +92,15 @@ class Candidates:
         model = self._model
         xp = model.be.xp
         counts = model.array(self.counts)
-        place, jitter, luck = model.be.uniform(key, (3, self._elements.size), model.like)
+        place, jitter, luck, fineness = model.be.uniform(key, (4, self._elements.size), model.like)
         # Strides that differ by one have no common factor, so every value can be reached.
         stride = (1 + 2 * jitter) * xp.sqrt(moments.variance / counts)
         stride = stride / xp.clip(_STRETCH_PERIOD * luck, max=1.0) ** 2
-        stride = xp.ceil(xp.clip(stride, max=_LONGEST_STRIDE))
+        # The conditional may be far narrower than that spread, so half of the strides are finer.
+        stride = xp.clip(stride, max=_LONGEST_STRIDE) ** xp.clip(
+            3 * fineness - 0.5, min=0.0, max=1.0
+        )
+        stride = xp.ceil(stride)
         first = self._elements.take(values) - stride * xp.floor(place * counts)
         return self.unless_listed(Window(first, stride))
 

@@ -6,7 +6,7 @@ it reports, and the sampler then tries a safer plan. The sampling loop holds non
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -203,7 +203,8 @@ class _Run:
             *(t.discrepancies for t in tuners.values()),
         ]
         is_inaccurate = any(np.mean(~(np.array(x) < _MOST_DISCREPANCY)) > 0.05 for x in errors if x)
-        is_rough = any(tuner.wall_share > _MOST_WALLS for tuner in tuners.values()) or any(
+        is_rough = any(t.wall_share > _MOST_WALLS or t.may_miss_modes for t in tuners.values())
+        is_rough = is_rough or any(
             roughness.finds_other_modes(self._key, self._draws[::4], self._tuning[block].integrals)
             for block, roughness in self._pilot.roughness.items()
         )
@@ -218,8 +219,10 @@ class _Run:
     def _is_frozen(self, name: str) -> bool:
         model = self._model
         site = model.sites[name]
-        if site.kind not in CONTINUOUS or model.edges[name]:
+        if site.kind not in CONTINUOUS:
             return False
         history = np.array([model.be.to_numpy(draw[name]).reshape(-1) for draw in self._draws])
         moved = np.any(history != history[0], axis=0)
+        for edge in model.edges[name]:  # All the mass beyond an edge is one value.
+            moved |= np.any(edge.holds(cast(Array, history)), axis=0)
         return not (model.seed_incidence(name).T @ moved)[model.active(name)].all()

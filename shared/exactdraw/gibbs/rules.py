@@ -23,6 +23,7 @@ from exactdraw.gibbs.updates.ars import Ars
 from exactdraw.gibbs.updates.block import MOST_PROPOSED, Block
 from exactdraw.gibbs.updates.collapsed import Collapsed
 from exactdraw.gibbs.updates.enumeration import Enumeration
+from exactdraw.gibbs.updates.jumps import Jumps
 from exactdraw.gibbs.updates.slicing import AngleSlices, Slices
 from exactdraw.model.conditionals import Conditionals
 from exactdraw.model.elements import Elements
@@ -279,7 +280,9 @@ def _by_coordinate(target: Target, why: str) -> list[Update]:
     """ARS on a block. Labels stay summed, so that an effect can cross between their modes."""
     model, integrals = target.collapse.model, target.collapse.integrals
     sums = Collapse(model, integrals if any(each.has_labels for each in integrals) else ())
-    inner = [Ars(sums.reduced, group, why) for group in _alike(model, target.names)]
+    inner: list[Update] = []
+    for group in _alike(model, target.names):
+        inner += [Ars(sums.reduced, group, why), Jumps(sums.reduced, group)]
     return [Collapsed(sums, update) if sums.integrals else update for update in inner]
 
 

@@ -19,7 +19,7 @@ from exactdraw.model.factors import Factor, Limit
 from exactdraw.model.host import Field, Function, Host, Run, UntraceableError, Values
 from exactdraw.model.opaque import has_true_slope, opaque_graph
 from exactdraw.model.sites import BINARY, CONTINUOUS, Kind
-from exactdraw.tracing import graph
+from exactdraw.tracing import graph, poles
 from exactdraw.tracing.dependence import Dependence, dependence, selection
 from exactdraw.tracing.graph import Node
 from exactdraw.tracing.intervals import Interval, interval
@@ -77,6 +77,8 @@ class Model:
         }
         self.deterministic = {name: nodes["deterministic", name] for name in example.deterministic}
         self._missing = self._fill_missing()
+        discrete = [name for name, site in self.sites.items() if site.kind not in CONTINUOUS]
+        poles.guard(self.be, (factor.log_prob for factor in self.factors.values()), discrete)
 
         self.intervals: dict[str, Interval] = {}
         """For each latent site, an interval that holds it whatever the other sites are."""

@@ -48,6 +48,13 @@ class Scattered(NamedTuple):
 Link = Axes | Moved | Scattered
 
 
+class Pole(NamedTuple):
+    """The `value` of one of a function's arguments at which its slope is infinite."""
+
+    argument: int
+    value: float
+
+
 @dataclass(eq=False, repr=False)
 class Node:
     """One array: an input, a constant `value`, or `run` applied to `args`.
@@ -72,6 +79,7 @@ class Node:
     """Whether `run` works on arguments of any one shape, each element on its own."""
     signature: Hashable = None
     """Equal for nodes whose `run` does the same, and None if that is not known."""
+    pole: Pole | None = None
     serial: int = field(default_factory=lambda: next(_serial))
 
     def __post_init__(self) -> None:

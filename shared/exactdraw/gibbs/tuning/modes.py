@@ -13,7 +13,7 @@ _NEWTON_STEPS = 6
 _WIDTH_STEPS = 12
 # No direction is taken to be more than this many times as wide as the conditionals are.
 _MOST_STRETCH = 300.0
-_MOST_MODES = 8
+MOST_MODES = 8
 # A mode whose mass is this many nats below the largest does not matter.
 _NEGLIGIBLE = 15.0
 
@@ -154,7 +154,7 @@ def search(fn: ValueAndGrad, starts: Iterable[np.ndarray], least: int) -> list[M
         if not any(_is_same_hill(fn, mode.centre, mode.height, other) for other in modes):
             modes.append(mode)
     modes.sort(key=lambda mode: -mode.log_mass)
-    return [mode for mode in modes[:_MOST_MODES] if mode.log_mass > modes[0].log_mass - _NEGLIGIBLE]
+    return [mode for mode in modes[:MOST_MODES] if mode.log_mass > modes[0].log_mass - _NEGLIGIBLE]
 
 
 def _is_same_hill(fn: ValueAndGrad, point: np.ndarray, height: float, mode: Mode) -> bool:

@@ -144,7 +144,9 @@ class Tuner:
         spans = self._target.site_spans.values()
         centres = pace.slowest(positions, spans)
         spreads = pace.slowest(np.abs(positions - np.median(positions, axis=0)), spans)
-        self.correlation = max(centres, spreads)
+        # A short window understates the correlation of a chain that only creeps.
+        reach = min(self._step_size * most_steps, trajectory.QUARTER_TURN)
+        self.correlation = max(centres, spreads, math.cos(reach) ** self.pace.trajectories)
         if self._stack("diverging").any() and self._wanted_acceptance < _CAUTIOUS_ACCEPTANCE:
             self._wanted_acceptance = _CAUTIOUS_ACCEPTANCE
             return False
@@ -165,6 +167,10 @@ class Tuner:
     def has_seen_enough(self) -> bool:
         steps = self.pace.trajectories * sum(float(draw.outcome.steps) for draw in self.window)
         return len(self.window) >= _SHORTEST_WINDOW and steps > _WINDOW_STEPS
+
+    @property
+    def may_miss_modes(self) -> bool:
+        return len(self.modes) == modes.MOST_MODES
 
     @property
     def is_walled_in(self) -> bool:
