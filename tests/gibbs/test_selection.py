@@ -8,7 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numpyro.contrib.control_flow import scan
 from scipy import optimize, special, stats
+
+from tests.calibration.errors import assert_mean
+
+slow = pytest.mark.slow
 
 
 def run(host, kernel, *args, warmup, samples):
@@ -34,7 +39,7 @@ def assert_copies_agree(draws, expected, most_error, slack=1e-3):
     np.testing.assert_array_less(np.abs(means.mean(axis=0) - expected), 4.5 * error + slack)
 
 
-@pytest.mark.slow
+@slow
 def test_flips_keep_to_groups_and_masks(host):
     h, rng = host, np.random.default_rng(0)
     X, logits = rng.normal(size=(4, 11)), rng.normal(size=11)
@@ -78,7 +83,7 @@ def test_flips_cross_between_columns_of_opposite_sign_and_other_units(single_hos
     assert_copies_agree(on, special.softmax(normal_evidence(X, y, states, 20.0)) @ states, 0.015)
 
 
-@pytest.mark.slow
+@slow
 def test_a_coin_gates_a_row_of_positive_coefficients(host):
     h, y = host, np.array([[0.0, 0.3], [1.0, 0.6], [0.9, 1.4]])
 
@@ -126,6 +131,7 @@ def vector(h, name, law, size):
     return h.sample(name, law.expand([size]).to_event(1))
 
 
+@slow
 def test_duplicates_far_from_centred_in_large_units_under_a_binding_cap(single_host):
     h, rng = single_host, np.random.default_rng(0)
     x = rng.normal(size=(40, 9))
@@ -152,7 +158,8 @@ def test_duplicates_far_from_centred_in_large_units_under_a_binding_cap(single_h
     assert_inclusion(found["noise"][:, None], posterior.sum(axis=0) @ noises)
 
 
-@pytest.mark.parametrize("centred", [True, pytest.param(False, marks=pytest.mark.slow)])
+@slow
+@pytest.mark.parametrize("centred", [True, False])
 def test_more_columns_on_than_there_are_slots_with_an_unknown_share_and_slab(host, centred):
     h, rng = host, np.random.default_rng(2)
     X = np.linalg.qr(rng.normal(size=(60, 50)))[0]
@@ -173,7 +180,7 @@ def test_more_columns_on_than_there_are_slots_with_an_unknown_share_and_slab(hos
     either = slab + (1 - share) * stats.norm.pdf(y @ X)
     prior = stats.beta.logpdf(share, 2, 3) + stats.lognorm.logpdf(scale, 0.5, scale=np.e)
     posterior = special.softmax(np.log(either).sum(axis=1) + prior[:, 0])
-    found = select(h, model, 750)
+    found = select(h, model, 2500)
     strong = (posterior @ (slab / either)) > 0.95
     assert_inclusion(found["on"][:, ~strong], (posterior @ (slab / either))[~strong])
     shared = np.column_stack([found["share"], np.log(found["scale"]), found["on"].mean(axis=1)])
@@ -181,7 +188,7 @@ def test_more_columns_on_than_there_are_slots_with_an_unknown_share_and_slab(hos
     assert_inclusion(shared, posterior @ expected)
 
 
-@pytest.mark.slow
+@slow
 def test_far_more_columns_than_rows(any_host):
     h, rng = any_host, np.random.default_rng(3)
     X = np.repeat(rng.normal(size=(15, 200)), 4, axis=1) + 0.05 * rng.normal(size=(15, 800))
@@ -243,9 +250,8 @@ LIKELIHOODS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", ["logistic", *(pytest.param(n, marks=pytest.mark.slow) for n in list(LIKELIHOODS)[1:])]
-)
+@slow
+@pytest.mark.parametrize("name", LIKELIHOODS)
 def test_other_data_and_a_heavy_tailed_slab_with_bounds_by_group(single_host, name):
     h, rng = single_host, np.random.default_rng(4)
     likelihood, simulate, log_likelihood = LIKELIHOODS[name]
@@ -275,7 +281,114 @@ def test_other_data_and_a_heavy_tailed_slab_with_bounds_by_group(single_host, na
     assert_copies_agree(on.reshape(25, -1, 5).swapaxes(0, 1), expected, 0.025, slack=0.005)
 
 
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("single_host", "prior"),
+    [
+        ("numpyro", "scan"),
+        ("pyro", "steps"),
+        *(
+            pytest.param(name, prior, marks=slow)
+            for name in ("numpyro", "pyro")
+            for prior in ("multivariate", "uniform")
+        ),
+    ],
+    indirect=["single_host"],
+)
+def test_priors_of_the_coefficients_that_are_always_in(single_host, prior):
+    """A random walk beside an intercept, with duplicate columns that are far from centred."""
+    h, rng = single_host, np.random.default_rng(6)
+    time = np.arange(30) % 5
+    X = 100 + rng.normal(size=(30, 9)) + np.sin(time)[:, None]
+    X[:, 1] = X[:, 0]
+    y = 0.6 * X[:, 0] + 0.4 * X[:, 2] + rng.normal(size=30)
+    covariance = 0.04 * (1 + np.minimum.outer(np.arange(5), np.arange(5)))
+
+    def step(last, _):
+        return (h.sample("walk", h.dist.Normal(last, 0.2)),) * 2
+
+    def model():
+        on = h.sample("on", h.ed.TruncatedBernoulli(h.xp.full((9,), 0.3), at_most=3))
+        mean = h.array(X) @ (on * vector(h, "beta", h.dist.Normal(0.0, 1.0), 9))
+        law = h.dist.Uniform(-2e3, 2e3) if prior == "uniform" else h.dist.Normal(0.0, 1e3)
+        mean = mean + h.sample("intercept", law)
+        if prior == "scan":
+            walk = scan(step, 0.0, None, length=5)[1]
+        elif prior == "steps":
+            walk = h.xp.cumulative_sum(vector(h, "steps", h.dist.Normal(0.0, 0.2), 5))
+        else:
+            walk = h.sample("walk", h.dist.MultivariateNormal(h.xp.zeros(5), h.array(covariance)))
+        h.sample("y", h.dist.Normal(mean + walk[time], 1.0).to_event(1), obs=h.array(y))
+
+    states = subsets(9, 3)
+    rest = np.eye(30) + 1e6 + covariance[time][:, time]
+    evidence = [stats.multivariate_normal(cov=rest + (X * s) @ X.T).logpdf(y) for s in states]
+    posterior = special.softmax(evidence + states.sum(axis=1) * special.logit(0.3))
+    samples = 1200 if prior in ("scan", "steps") else 2500
+    assert_inclusion(select(h, model, samples)["on"], posterior @ states)
+
+
+@slow
+def test_a_uniform_prior_whose_bound_binds(single_host):
+    h, rng = single_host, np.random.default_rng(7)
+    X = rng.normal(size=(20, 9))
+    y = -1.5 + 0.7 * X[:, 0] + rng.normal(size=20)
+
+    def model():
+        on = vector(h, "on", h.dist.Bernoulli(0.3), 9)
+        mean = h.array(X) @ (on * vector(h, "beta", h.dist.Normal(0.0, 1.0), 9))
+        mean = mean + h.sample("intercept", h.dist.Uniform(0.0, 5.0))
+        h.sample("y", h.dist.Normal(mean, 1.0).to_event(1), obs=h.array(y))
+
+    states, levels = all_states(9), np.linspace(0.0025, 1, 200)
+    laws = (stats.multivariate_normal(cov=np.eye(20) + (X * s) @ X.T) for s in states)
+    table = np.array([law.logpdf(y - levels[:, None]) for law in laws])
+    posterior = special.softmax(table + states.sum(axis=1, keepdims=True) * special.logit(0.3))
+    found = select(h, model, 2000)
+    assert found["intercept"].min() > 0
+    assert_inclusion(found["on"], posterior.sum(axis=1) @ states)
+    assert_inclusion(found["intercept"][:, None], posterior.sum(axis=0) @ levels)
+
+
+def test_separated_data_reach_the_tail_of_a_cauchy_slab(single_host):
+    h, rng = single_host, np.random.default_rng(0)
+    X = rng.normal(size=(30, 3))
+    X[:, 1] = X[:, 0] + 0.05 * X[:, 1]
+    y = 1.0 * (X[:, 0] > 0)
+
+    def model():
+        on = h.sample("on", h.ed.TruncatedBernoulli(h.xp.full((3,), 0.5), exactly=1))
+        logits = h.array(X) @ (on * vector(h, "beta", h.dist.Cauchy(0.0, 2.5), 3))
+        h.sample("y", h.dist.Bernoulli(logits=logits).to_event(1), obs=h.array(y))
+
+    sizes = stats.cauchy(0, 2.5).ppf((np.arange(20_000) + 0.5) / 20_000)
+    signed = (2 * y[:, None] - 1) * X
+    posterior = special.softmax(special.log_expit(signed[..., None] * sizes).sum(axis=0))
+    found = select(h, model, 600, "SubsetGibbs")
+    is_far = (found["on"] * found["beta"]).sum(axis=1) > 50
+    assert_mean(found["on"], posterior.sum(axis=1), 0.07)
+    assert_mean(is_far, posterior[:, sizes > 50].sum(), 0.07)
+
+
+@slow
+def test_a_share_with_a_traced_prior(numpyro_host):
+    h = numpyro_host
+    X = np.random.default_rng(0).normal(size=(7, 12))
+
+    def model(tails):
+        on = vector(h, "on", h.dist.Bernoulli(h.sample("share", h.dist.Beta(1.0, tails))), 12)
+        mean = X @ (on * vector(h, "beta", h.dist.Normal(0.0, 1e-3), 12))
+        h.sample("y", h.dist.Normal(mean, 1.0).to_event(1), obs=np.zeros(7))
+
+    def shares(key, tails):
+        settings = {"num_warmup": 100, "num_samples": 2000, "progress_bar": False}
+        mcmc = h.ppl.infer.MCMC(h.ed.AutoGibbs(model), **settings)
+        mcmc.run(key, tails)
+        return mcmc.get_samples()["share"]
+
+    assert_mean(h.jit(shares)(h.key(), 4.0), 0.2, 0.02)
+
+
+@slow
 def test_a_block_beside_nuts_on_the_noise(host):
     h, rng = host, np.random.default_rng(5)
     X = rng.normal(size=(12, 6))
@@ -328,7 +441,7 @@ def test_a_predictor_is_found_by_its_form(host, name):
     assert plan.count("gated linear predictor") == (3 if is_linear else 0)
 
 
-@pytest.mark.slow
+@slow
 def test_the_octane_script_runs_when_copied_out(single_host, tmp_path, monkeypatch, capsys):
     script = f"octane_{single_host.name}.py"
     (tmp_path / "data").mkdir()

@@ -14,7 +14,7 @@ import numpy as np
 
 from exactdraw.backend import Array
 from exactdraw.gibbs.selection.predictor import Predictor
-from exactdraw.gibbs.selection.slab import Normals
+from exactdraw.gibbs.selection.slab import Normals, Ungated
 from exactdraw.gibbs.selection.slots import JITTER
 from exactdraw.gibbs.selection.surrogate import Geometry, Quadratic, Surrogate
 from exactdraw.model import summing
@@ -43,7 +43,7 @@ class Fit(NamedTuple):
 
     def noise_at(self, coefficients: Array, predictor: Array) -> Array:
         """The inverse of `coefficients_at`."""
-        by_prior = self.to_coefficients @ (self.prior_precision * (coefficients - self.mode))
+        by_prior = self.to_coefficients @ (self.prior_precision @ (coefficients - self.mode))
         return by_prior + self.to_predictor @ (self.curvature * (predictor - self.predictor))
 
 
@@ -69,7 +69,7 @@ class Laplace(NamedTuple):
     quadratic: Quadratic
     values: Values
     offset: Array
-    ungated: Normals
+    ungated: Ungated
     slab: Normals
     is_exact: bool
 
@@ -80,16 +80,22 @@ class Laplace(NamedTuple):
         xp = be.xp
         is_used, prior, columns, to_coefficients = self._design(slots)
         identity = model.array(np.eye(len(is_used)))
+        first = identity[: self.predictor.ungated.size]
+        joint_precision = first.T @ self.ungated.joint_precision @ first
+
+        def with_joint(precision: Array) -> Array:
+            return identity * precision + joint_precision
 
         def hessian(curvature: Array, prior_precision: Array) -> Array:
-            by_prior = (to_coefficients * prior_precision) @ to_coefficients.T
+            by_prior = to_coefficients @ with_joint(prior_precision) @ to_coefficients.T
             return (columns * curvature) @ columns.T + by_prior
 
         rough = hessian(self.quadratic.precision * self.geometry.weights, prior.precision)
         first_root = be.inverse_cholesky(rough * (1 + JITTER * model.eps * identity))
         columns = first_root @ columns
         to_coefficients = first_root @ to_coefficients
-        start = columns @ self.quadratic.response + to_coefficients @ (prior.precision * prior.mean)
+        pull = prior.precision * prior.mean + self.ungated.joint_slope @ first
+        start = columns @ self.quadratic.response + to_coefficients @ pull
 
         def evaluate(best: _Search) -> _Search:
             point = best.point + best.step
@@ -135,7 +141,7 @@ class Laplace(NamedTuple):
             self.offset + mode @ columns,
             best.root @ to_coefficients,
             best.root @ columns,
-            best.prior_precision,
+            with_joint(best.prior_precision),
             best.curvature,
             log_volume,
             best.height + best.decrement / 2 + log_volume,
@@ -152,11 +158,10 @@ class Laplace(NamedTuple):
         ungated = self.predictor.ungated.size
         is_filled = slots < len(self.slab.mean)
         inside = xp.where(is_filled, slots, 0)
+        mean, precision = self.ungated.normals
         prior = Normals(
-            xp.concat([self.ungated.mean, xp.where(is_filled, self.slab.mean[inside], 0.0)]),
-            xp.concat(
-                [self.ungated.precision, xp.where(is_filled, self.slab.precision[inside], 1.0)]
-            ),
+            xp.concat([mean, xp.where(is_filled, self.slab.mean[inside], 0.0)]),
+            xp.concat([precision, xp.where(is_filled, self.slab.precision[inside], 1.0)]),
         )
         residuals = xp.where(is_filled[:, None], self.surrogate.residuals(geometry, inside), 0.0)
         loadings = xp.where(is_filled[:, None], geometry.loadings.T[inside], 0.0)

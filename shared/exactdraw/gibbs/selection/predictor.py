@@ -15,6 +15,7 @@ from exactdraw.backend import Array
 from exactdraw.model import summing
 from exactdraw.model.coordinates import Coordinates
 from exactdraw.model.elements import Elements
+from exactdraw.model.families import Family
 from exactdraw.model.host import Values
 from exactdraw.model.model import Model, Term
 from exactdraw.model.sites import CONTINUOUS, Kind
@@ -107,6 +108,13 @@ class Predictor:
         return _bypasses([self.node], self.product, [name])
 
 
+def is_uniform(model: Model, name: str) -> bool:
+    """Whether the prior of a site is flat between known bounds."""
+    factor = model.factors[name]
+    are_known = all(model.known(end) is not None for end in factor.parameters.values())
+    return factor.family is Family.UNIFORM and are_known
+
+
 def find(model: Model, coins: str, coefficients: str, names: Collection[str]) -> Predictor | None:
     """The predictor of these sites, if there is one. Any of `names` may be ungated coefficients."""
     pair = [coins, coefficients]
@@ -197,7 +205,7 @@ def _ungated(model: Model, node: Node, names: Sequence[str]) -> Elements:
         together = [*chosen, name]
         others = [term.node for term in model.terms_on([name]) if term.site != name]
         if (
-            model.sites[name].kind is Kind.REAL
+            _has_plain_prior(model, name)
             and node.depends_on([name])
             and Elements(model, together).size <= _MOST_UNGATED
             and not _bypasses(others, node, [name])
@@ -206,6 +214,29 @@ def _ungated(model: Model, node: Node, names: Sequence[str]) -> Elements:
         ):
             chosen = together
     return Elements(model, chosen)
+
+
+def has_location_and_scale(model: Model, name: str) -> bool:
+    """Whether the elements of a site have independent priors, each with a location and a scale."""
+    parameters = model.factors[name].parameters
+    return "scale" in parameters and not any(x.depends_on([name]) for x in parameters.values())
+
+
+def _has_plain_prior(model: Model, name: str) -> bool:
+    """Whether a normal law can stand in for the prior. That of a single value may count as flat."""
+    if model.sites[name].kind is not Kind.REAL:
+        return is_uniform(model, name)
+    is_plain = model.sites[name].size == 1 or has_location_and_scale(model, name)
+    is_flat = not any(term.site == name for term in model.terms_on([name]))
+    return is_plain or is_flat or bool(joint_normal_terms(model, name))
+
+
+def joint_normal_terms(model: Model, name: str) -> list[Term]:
+    """The terms of a prior, if it is a joint normal law such as a random walk."""
+    terms = [term for term in model.terms_on([name]) if term.site == name]
+    if has_location_and_scale(model, name) or is_uniform(model, name):
+        return []
+    return terms if max(degree(model.be, [t.node for t in terms], [name]), default=0) <= 2 else []
 
 
 def _read(

@@ -18,8 +18,8 @@ from exactdraw.gibbs.integrals.normal import is_quadratic
 from exactdraw.gibbs.moments import Moments, blend, learning_rate
 from exactdraw.gibbs.selection import parameters, prior, share, slots
 from exactdraw.gibbs.selection.laplace import Fit, Laplace
-from exactdraw.gibbs.selection.predictor import Predictor
-from exactdraw.gibbs.selection.slab import Slab, stand_ins
+from exactdraw.gibbs.selection.predictor import Predictor, is_uniform
+from exactdraw.gibbs.selection.slab import Slab, ungated_priors
 from exactdraw.gibbs.selection.slots import Arrangement, Slots
 from exactdraw.gibbs.selection.surrogate import Geometry, Surrogate
 from exactdraw.gibbs.update import Assignment, Clock, Step, Update
@@ -40,6 +40,8 @@ _TEMPERED_SHARE = 0.1
 _TAIL = 4.0
 # The geometry is fitted in each of so many first sweeps, and so many more times in warm-up.
 _FITS = 12
+# The log of the largest factor by which one step scales the coefficients.
+_LONGEST_STRETCH = 2.5
 
 
 class Tuning(NamedTuple):
@@ -101,7 +103,10 @@ class Regression(Update):
         self.integrated = (self._share.name,) if self._share else ()
         left = [name for name in names if name not in self.integrated]
         self._parameters = parameters.find(predictor, left)
-        self._ungated_terms = [t for t in model.terms if t.site in predictor.ungated.names]
+        self.bounded = [name for name in predictor.ungated.names if is_uniform(model, name)]
+        """The ungated sites with uniform priors. Only the Metropolis tests see their bounds."""
+        unbounded = set(predictor.ungated.names) - set(self.bounded)
+        self._ungated_terms = [term for term in model.terms if term.site in unbounded]
         self._coin_terms = [
             t for t in model.terms_on([coins]) if t.site != coins and t not in predictor.likelihood
         ]
@@ -151,7 +156,8 @@ class Regression(Update):
     def step(self, key: Key, values: Values, tuning: Tuning, clock: Clock) -> Step:
         model, be, xp = self.model, self.be, self.xp
         predictor = self._predictor
-        key, slab_key, share_key, *parameter_keys = be.split(key, 3 + len(self._parameters))
+        keys = be.split(key, 4 + len(self._parameters))
+        key, slab_key, share_key, stretch_key, *parameter_keys = keys
         tuning = self._with_geometry(values, tuning, clock)
         state = self._enter(values, clock)
 
@@ -164,6 +170,8 @@ class Regression(Update):
             return loop[0] + 1, key, self._window(here, values, tuning, clock, loop[2])
 
         state = be.while_loop(lambda loop: loop[0] < windows, advance, (model.like, key, state))[2]
+        if not self._is_exact:
+            state = self._stretch(stretch_key, values, state)
 
         values = predictor.ungated.put(self._coins.put(values, state.on), state.ungated)
         values = predictor.given(values, state.predictor)
@@ -221,7 +229,7 @@ class Regression(Update):
         context = predictor.given(values, tuning.geometry.anchor)
         context = summing.prepare(model, context, predictor.likelihood, self._linear_sites())
 
-        ungated = stand_ins(predictor.ungated, values)
+        ungated = ungated_priors(predictor.ungated, values)
         quadratic = self._surrogate.quadratic(context, tuning.geometry, offset, ungated)
         surrogate = (self._surrogate, tuning.geometry, quadratic)
         odds = prior.odds(self._coins, values)
@@ -315,6 +323,7 @@ class Regression(Update):
             by_noise = xp.where(is_used, noise**2 / 2 + xp.log(xp.cosh(noise / _TAIL)), 0.0)
             log_weight = self._predictor.log_likelihood(laplace.values, predictor)
             log_weight = log_weight + log_prior(coefficients) + fit.log_volume + xp.sum(by_noise)
+            log_weight = self._within_bounds(coefficients[:count], log_weight)
         values = self._coins.put(laplace.values, arrangement.on)
         log_weight = summing.valid(
             model, log_weight + summing.total(model, values, self._coin_terms)
@@ -333,6 +342,47 @@ class Regression(Update):
         renewed = xp.clip(2 * uniform, max=1.0)
         mixed = xp.sqrt(1 - renewed**2) * last.noise + renewed * fresh
         return xp.where(is_first, xp.where(is_used & xp.isfinite(present), present, fresh), mixed)
+
+    def _stretch(self, key: Key, values: Values, state: _State) -> _State:
+        """A Metropolis step that scales all the coefficients in the model by one factor.
+
+        If they separate the data, only the prior ends that ray, far beyond any Laplace proposal.
+        """
+        model, be, xp = self.model, self.be, self.xp
+        predictor = self._predictor
+        slab = Slab(predictor, values)
+        offset = predictor.offset(values, 0 * state.on)
+        context = predictor.given(values, state.predictor)
+        context = summing.prepare(model, context, predictor.likelihood, self._linear_sites())
+
+        def scaled(factor: Array) -> _State:
+            return state._replace(
+                effects=factor * state.effects,
+                ungated=factor * state.ungated,
+                predictor=state.predictor + (factor - 1) * (state.predictor - offset),
+            )
+
+        def log_density(point: _State) -> Array:
+            found = xp.sum(xp.where(point.on > 0, slab.log_densities(point.effects), 0.0))
+            moved = predictor.ungated.put(context, point.ungated)
+            found = found + summing.total(model, moved, self._ungated_terms)
+            found = found + predictor.log_likelihood(context, point.predictor)
+            return summing.valid(model, self._within_bounds(point.ungated, found))
+
+        step, threshold = be.uniform(key, (2,), model.like)
+        log_factor = _LONGEST_STRETCH * (2 * step - 1)
+        log_ratio = log_density(scaled(xp.exp(log_factor))) - log_density(state)
+        log_ratio = log_ratio + log_factor * (xp.sum(state.on) + predictor.ungated.size)
+        return scaled(xp.where(xp.log(threshold) < log_ratio, xp.exp(log_factor), 1.0))
+
+    def _within_bounds(self, ungated: Array, log_density: Array) -> Array:
+        """`log_density`, or -inf if an ungated coefficient is outside its support."""
+        model, xp = self.model, self.xp
+        for name in self.bounded:
+            x = self._predictor.ungated.part(ungated, name)
+            low, high = (model.get({}, model.factors[name].parameters[k]) for k in ("low", "high"))
+            log_density = xp.where(xp.all((low < x) & (x < high)), log_density, -math.inf)
+        return log_density
 
     def _with_geometry(self, values: Values, tuning: Tuning, clock: Clock) -> Tuning:
         """The tuning, whose geometry is found anew now and then in warm-up."""

@@ -68,9 +68,13 @@ def _with_coefficients(
         found = {other: owners(model, name, other) for other in names}
         gated = {other: each for other, each in found.items() if each is not None}
         gated = {n: each for n, each in gated.items() if not model.support_parents(n) & set(gated)}
-        regression = _regression(planning, name, list(gated), names)
-        if regression:
+        if regression := _regression(planning, name, list(gated), names):
             updates.append(regression)
+            # Proposals that ignore a bound fail where it binds, so those sites also move apart.
+            if regression.bounded:
+                others = [other for other in names if other not in regression.bounded]
+                updates += filter(None, [_regression(planning, name, list(gated), others)])
+                updates += [Slices(model, [x], "in case a bound binds") for x in regression.bounded]
             continue
         if gated:
             updates.append(Flips(model, name, gated))

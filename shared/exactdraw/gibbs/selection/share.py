@@ -63,8 +63,10 @@ def find(model: Model, coins: str, names: Collection[str]) -> Share | None:
         return None
     if prior.family not in (Family.BETA, Family.UNIFORM):
         return None
-    parameters = [prior.parameters[each] for each in prior.family.parameters]
-    first, second = (float(np.asarray(model.known(x)).item()) for x in parameters)
+    parameters = [model.known(prior.parameters[each]) for each in prior.family.parameters]
+    if any(x is None for x in parameters):
+        return None
+    first, second = (float(np.asarray(x).item()) for x in parameters)
     if prior.family is Family.UNIFORM:
         return (
             Share(model, name, 1, 1, model.sites[coins].size) if (first, second) == (0, 1) else None

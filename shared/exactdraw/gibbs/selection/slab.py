@@ -6,7 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from exactdraw.backend import Array, Key
-from exactdraw.gibbs.selection.predictor import Predictor
+from exactdraw.gibbs.selection.predictor import (
+    Predictor,
+    has_location_and_scale,
+    joint_normal_terms,
+)
+from exactdraw.model import summing
 from exactdraw.model.elements import Elements
 from exactdraw.model.families import Family
 from exactdraw.model.host import Values
@@ -17,6 +22,15 @@ from exactdraw.model.sites import Kind
 class Normals(NamedTuple):
     mean: Array
     precision: Array
+
+
+class Ungated(NamedTuple):
+    """The priors of the ungated coefficients: independent normals, and a joint one for the rest."""
+
+    normals: Normals
+    joint_precision: Array
+    joint_slope: Array
+    """That of the joint law's log density at 0."""
 
 
 class Slab:
@@ -70,12 +84,28 @@ def is_slab(model: Model, name: str, coins: str) -> bool:
     return (
         model.sites[name].kind is Kind.REAL
         and model.sites[name].size == model.sites[coins].size
-        and "scale" in factor.parameters
+        and has_location_and_scale(model, name)
         and coins not in model.parents(name)
-        and not any(node.depends_on([name]) for node in factor.parameters.values())
         and weight is not None
         and bool(np.all(weight == 1))
     )
+
+
+def ungated_priors(elements: Elements, values: Values) -> Ungated:
+    """The priors of these coefficients, given the other sites."""
+    model = elements.model
+    be = model.be
+    normals = stand_ins(elements, values)
+    origin = model.zeros(elements.size)
+    terms = [term for name in elements.names for term in joint_normal_terms(model, name)]
+    if not terms:
+        return Ungated(normals, model.zeros(elements.size, elements.size), origin)
+
+    def log_density(x: Array) -> Array:
+        return summing.total(model, elements.put(values, x), terms)
+
+    slope, pull_back = be.vjp(lambda x: be.vjp(log_density, x)[1](model.like + 1)[0], origin)
+    return Ungated(normals, -be.vmap(pull_back)(model.array(np.eye(elements.size)))[0], slope)
 
 
 def stand_ins(elements: Elements, values: Values) -> Normals:
@@ -85,9 +115,7 @@ def stand_ins(elements: Elements, values: Values) -> Normals:
     for name in elements.names:
         factor = model.factors[name]
         means[name] = precisions[name] = model.like
-        if "scale" in factor.parameters and not any(
-            node.depends_on([name]) for node in factor.parameters.values()
-        ):
+        if has_location_and_scale(model, name):
             means[name] = model.get(values, factor.parameters["loc"])
             scale = model.get(values, factor.parameters["scale"])
             precisions[name] = model.get(values, factor.weight) / scale**2

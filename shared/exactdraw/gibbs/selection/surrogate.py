@@ -11,7 +11,7 @@ import numpy as np
 
 from exactdraw.backend import Array
 from exactdraw.gibbs.selection.predictor import Predictor
-from exactdraw.gibbs.selection.slab import Normals
+from exactdraw.gibbs.selection.slab import Ungated
 from exactdraw.model.host import Values
 
 # The Gram rows that are kept hold about this many entries, but there are at least so many rows.
@@ -99,7 +99,7 @@ class Surrogate:
         return slope, xp.where(xp.sum(curvature) > 0, curvature, slope**2)
 
     def quadratic(
-        self, values: Values, geometry: Geometry, offset: Array, ungated: Normals
+        self, values: Values, geometry: Geometry, offset: Array, ungated: Ungated
     ) -> Quadratic:
         """The surrogate given the other sites, at the cost of one pass over the design."""
         xp = self._model.be.xp
@@ -111,12 +111,15 @@ class Surrogate:
             geometry, response - geometry.weights * (along @ geometry.basis)
         )
 
-        weighted = geometry.to_ungated.T * ungated.precision
-        prior = weighted @ geometry.to_ungated
+        to_ungated = geometry.to_ungated
+        normals = ungated.normals
+        weighted = to_ungated.T * normals.precision + to_ungated.T @ ungated.joint_precision
+        prior = weighted @ to_ungated
+        prior_slope = (normals.precision * normals.mean + ungated.joint_slope) @ to_ungated
         root = self._inverse_root(prior, precision)
         shrunk = precision * root.T @ (root @ geometry.loadings)
         pull = prior @ shrunk
-        slope = slope + (prior @ along / precision - weighted @ ungated.mean) @ shrunk
+        slope = slope + (prior @ along / precision - prior_slope) @ shrunk
         diagonal = precision * geometry.diagonal + xp.sum(geometry.loadings * pull, axis=0)
         return Quadratic(precision, response, slope, diagonal, pull)
 
