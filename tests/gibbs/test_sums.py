@@ -5,7 +5,9 @@ Most models repeat one small problem over a plate, so that a short chain gives m
 
 import functools
 import itertools
+from contextlib import nullcontext
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
@@ -18,6 +20,7 @@ from exactdraw.gibbs.totals.directions import Directions
 from exactdraw.gibbs.totals.lattice import kernel_basis, whole_rows
 from tests.calibration.errors import assert_mean
 from tests.gibbs.cases import assert_moments
+from tests.gibbs.support import one_sweep
 
 COPIES = 40
 slow = pytest.mark.slow
@@ -27,8 +30,8 @@ slow_in_numpyro = pytest.mark.parametrize(
 )
 
 
-def run(host, model, samples=200, kernel=None):
-    mcmc = host.mcmc(kernel or host.ed.AutoGibbs(model), warmup=100, samples=samples)
+def run(host, model, samples=200, kernel=None, warmup=100):
+    mcmc = host.mcmc(kernel or host.ed.AutoGibbs(model), warmup=warmup, samples=samples)
     return {name: host.numpy(x) for name, x in mcmc.get_samples().items()}
 
 
@@ -66,6 +69,7 @@ def test_observed_sums_across_sites_of_any_size(single_host):
     assert_copies(standard**2, 1, 0.04)
 
 
+@slow_in_numpyro
 @pytest.mark.parametrize("spelling", ["shift", pytest.param("lookup", marks=slow)])
 def test_dice_with_a_measured_total(single_host, spelling):
     host = single_host
@@ -114,6 +118,7 @@ def test_latent_number_of_coins(single_host, is_coupled):
     assert_copies(draws["coins"], weights @ subsets, 0.03)
 
 
+@slow_in_numpyro
 def test_binary_matrices_with_fixed_margins_and_a_structural_zero(single_host):
     host = single_host
     rows = np.array([2, 1, 2])
@@ -135,7 +140,7 @@ def test_binary_matrices_with_fixed_margins_and_a_structural_zero(single_host):
     assert_copies(cells, np.average(tables, 0, weights), 0.02)
 
 
-@slow_in_numpyro
+@slow
 def test_multinomial_rows_with_some_known_column_totals(single_host):
     """Ecological inference. The last two totals are masked, and must not be held."""
     host = single_host
@@ -160,7 +165,7 @@ def test_multinomial_rows_with_some_known_column_totals(single_host):
     assert_copies(cells[:, :, 0, :3], expected, 0.06)
 
 
-@slow_in_numpyro
+@slow
 def test_truncated_sums_with_a_mask_and_a_likelihood(single_host):
     host = single_host
     trials = np.array([20, 9, 40, 30])
@@ -181,8 +186,8 @@ def test_truncated_sums_with_a_mask_and_a_likelihood(single_host):
     assert_copies(x, np.average(points, 0, weights), 0.05)
 
 
-@pytest.mark.parametrize("law", ["TruncatedSum", pytest.param("Multinomial", marks=slow)])
-@slow_in_numpyro
+@slow
+@pytest.mark.parametrize("law", ["TruncatedSum", "Multinomial"])
 def test_latent_total(single_host, law):
     """Thinning a Poisson total leaves independent Poisson counts."""
     host = single_host
@@ -200,6 +205,40 @@ def test_latent_total(single_host, law):
     draws = run(host, model, 300 if host.name == "pyro" else 2000)
     assert (draws["x"].sum(1) == draws["n"]).all()
     assert_moments(draws["n"], 12 + 54, 54**0.5, effective_size=20)
+
+
+def test_counts_scale_with_a_total_that_varies_widely(single_host):
+    host = single_host
+    probs = host.array(np.full(10, 0.1))
+
+    def model():
+        with host.plate("copies", COPIES):
+            n = host.sample("n", host.dist.GammaPoisson(host.array(5.0), host.array(5 / 300)))
+            if host.name == "pyro":
+                x = host.sample("x", host.ed.TruncatedSum(host.dist.Poisson(probs), exactly=n))
+            else:
+                x = host.sample("x", host.dist.Multinomial(n, probs))
+            host.sample("y", host.dist.Poisson(0.1 + x[:, 0] / 10), obs=copies(host, 5.0))
+
+    n, first = np.arange(2000), np.arange(300)[:, None]
+    likelihood = stats.binom(n, 0.1).pmf(first) * stats.poisson(0.1 + first / 10).pmf(5)
+    weights = stats.nbinom(5, 5 / 305).pmf(n) * likelihood.sum(0)
+    draws = run(host, model, 60, warmup=20)
+    assert (draws["x"].sum(-1) == draws["n"]).all()
+    assert_copies(draws["n"], np.average(n, weights=weights), 8)
+
+
+@slow
+def test_few_counts_under_a_sparse_dirichlet(numpyro_host):
+    host = numpyro_host
+
+    def model():
+        probs = host.sample("probs", host.dist.Dirichlet(host.array(np.full(100, 0.05))))
+        host.sample("x", host.dist.Multinomial(10, probs))
+
+    x = run(host, model, 3000)["x"]
+    assert_mean(x[:, :50].sum(1), 5, 0.25)
+    assert_mean((x > 0).sum(1), 100 * stats.betabinom(10, 0.05, 4.95).sf(0), 0.15)
 
 
 @slow_in_numpyro
@@ -230,7 +269,7 @@ def test_truncated_counts_with_a_latent_rate(single_host):
     assert_moments(draws["rate"], 2, 2**0.5, effective_size=50)
 
 
-@slow_in_numpyro
+@slow
 def test_weighted_sum_that_no_pair_can_cross(single_host):
     """Only a move of all three elements joins (1, 1, 0) to (0, 0, 1)."""
     host = single_host
@@ -243,7 +282,6 @@ def test_weighted_sum_that_no_pair_can_cross(single_host):
     assert_copies(run(host, model)["x"][..., 2], 0.7 / 2.7, 0.02)
 
 
-@slow_in_numpyro
 def test_constraint_that_is_no_sum(single_host):
     host = single_host
     rates = np.array([2.0, 5.0, 3.0])
@@ -281,7 +319,7 @@ def two_counts(host, *equations):
     return model
 
 
-@slow_in_numpyro
+@slow
 def test_certain_counts_are_no_error(single_host):
     draws = run(single_host, two_counts(single_host, (1, 70), (-1, 10)), 10)
     assert (draws["a"] == 40).all()
@@ -322,6 +360,109 @@ def test_blocks_of_gibbs_must_keep_a_measured_sum_together(pyro_host):
     apart = [(host.ed.AutoGibbs(model), ["a"]), (host.ed.AutoGibbs(model), ["b"])]
     with pytest.raises(ValueError, match="another block"):
         run(host, model, kernel=host.Gibbs(apart))
+
+
+def product_of_counts(host, product):
+    def model():
+        a = host.sample("a", host.dist.Poisson(30.0))
+        b = host.sample("b", host.dist.Poisson(50.0))
+        host.sample("product", host.dist.Delta(1.0 * a * b), obs=host.array(product))
+
+    return model
+
+
+# Each is a statement on two coins, and whether separate blocks for them are refused.
+CONSTRAINTS = {
+    "product": (True, lambda h, a, b: require(h, "tie", (2 * a - 1) * (2 * b - 1) == 1)),
+    "unequal": (True, lambda h, a, b: require(h, "tie", a != b)),
+    "rounded": (
+        True,
+        lambda h, a, b: h.sample("tie", h.dist.Uniform(a + b - 0.5, a + b + 0.5), obs=h.array(1.0)),
+    ),
+    "ordered": (False, lambda h, a, b: require(h, "tie", a <= b)),
+    "soft": (False, lambda h, a, b: h.factor("tie", 1.0 * a * b)),
+}
+
+
+@pytest.mark.parametrize("name", CONSTRAINTS)
+def test_blocks_of_gibbs_must_keep_other_constraints_together(single_host, name):
+    host, (is_refused, statement) = single_host, CONSTRAINTS[name]
+
+    def model():
+        statement(host, *(host.sample(site, host.dist.Bernoulli(0.5)) for site in "ab"))
+
+    kernel = host.ed.Gibbs([(host.ed.AutoGibbs(model), [site]) for site in "ab"])
+    refusal = pytest.raises(ValueError, match=r"'tie' ties sites \['a'\] to \['b'\].*another block")
+    with refusal if is_refused else nullcontext():
+        host.ed.explain(kernel)
+
+
+def test_a_constraint_that_no_search_meets_asks_for_starting_values(pyro_host):
+    with pytest.raises(ValueError, match=r"\['product'\].*give starting values"):
+        run(pyro_host, product_of_counts(pyro_host, 1009.0 * 1013))
+
+
+@slow
+def test_a_start_that_no_search_finds_is_used_with_a_warning(host):
+    kernel = host.ed.AutoGibbs(product_of_counts(host, 1009.0 * 1013))
+    with pytest.warns(RuntimeWarning, match=r"too few independent starting points.*'product'"):
+        found = one_sweep(host, kernel, {"a": 1009, "b": 1013})
+    assert found["a"] * found["b"] == 1009 * 1013
+
+
+@slow_in_numpyro
+@pytest.mark.parametrize("total", [4_000_001, 50_000_001])
+def test_counts_that_float32_cannot_weigh_are_refused(single_host, total):
+    with pytest.raises(ValueError, match=r"\['a', 'b'\] above 524,288.*float64"):
+        run(single_host, two_counts(single_host, (1, total), (-1, 1)))
+
+
+def run_traced(host, model, *data):
+    """One chain for each data set, all in one program."""
+
+    def chain(key, *data):
+        settings = {"num_warmup": 50, "num_samples": 400, "progress_bar": False}
+        mcmc = host.ppl.infer.MCMC(host.ed.AutoGibbs(model), **settings)
+        mcmc.run(key, *data)
+        return mcmc.get_samples()
+
+    keys = jax.random.split(host.key(), len(data[0]))
+    return jax.device_get(jax.jit(jax.vmap(chain))(keys, *map(host.array, data)))
+
+
+def test_traced_totals_find_a_start_or_warn(numpyro_host):
+    host = numpyro_host
+
+    def model(total):
+        a = host.sample("a", host.dist.Poisson(4.0))
+        b = host.sample("b", host.dist.Poisson(9.0))
+        host.sample("total", host.dist.Delta(a + b), obs=total)
+
+    totals = np.array([15, 1, 200, -3])
+    with pytest.warns(RuntimeWarning, match=r"no valid starting point.*'total'"):
+        draws = run_traced(host, model, totals)
+    assert (draws["a"][3] == -1).all()
+    assert (draws["a"][:3] + draws["b"][:3] == totals[:3, None]).all()
+    law = stats.binom(totals[:3], 4 / 13)
+    assert_moments(draws["a"][:3].T, law.mean(), law.std(), effective_size=40)
+
+
+@slow
+def test_traced_margins_lower_bounds_and_strict_bounds_find_a_start(numpyro_host):
+    host = numpyro_host
+
+    def model(rows, columns, seen):
+        cells = host.sample(
+            "cells", host.dist.Multinomial(rows, host.array(np.full((2, 3), 1 / 3)))
+        )
+        host.sample("columns", host.dist.Delta(cells.sum(0)), obs=columns)
+        present = host.sample("present", host.dist.Poisson(3.0).expand([20]))
+        host.sample("seen", host.dist.Binomial(present, 0.5), obs=seen)
+        require(host, "many", present.sum() > seen.sum() + 80)
+
+    draws = run_traced(host, model, [[100, 50]], [[15, 120, 15]], [np.arange(20)])
+    assert_mean(draws["cells"][0, :, 0], [10, 80, 10], 0.3)
+    assert (draws["present"].sum(-1) > 270).all()
 
 
 matrices = arrays(

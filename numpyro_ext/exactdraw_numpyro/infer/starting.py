@@ -4,17 +4,20 @@ The search for a start and the pilot run are driven by Python, so they need conc
 whose keys are traced, as under `pmap`, each go on from one of a few runs with fixed keys.
 """
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.experimental import io_callback
 from numpyro.util import is_prng_key
 
 from exactdraw.gibbs.sampler import Sampler
 from exactdraw.gibbs.sweep import Chain
-from exactdraw.model import start
+from exactdraw.model import refusals, start, summing
 from exactdraw.model.host import Values
 from exactdraw.model.model import Model
 from exactdraw.model.verification import Probe
@@ -32,7 +35,9 @@ def chains(
     model = sampler.model
 
     def on_traced_data(key: Array, given: Values) -> Chain:
-        values = _traced_values(model, key, given, strategy)
+        given = _with_strategy(model, key, given, strategy)
+        values = start.search_traced(model, key, given, _in_numpy)
+        _warn_unless_sound(model, values)
         return sampler.sweep().init(key, values, num_warmup)
 
     def one(key: Array, given: Values) -> Chain:
@@ -65,7 +70,7 @@ def block(sampler: Sampler, key: Array, hints: Values, num_warmup: int) -> Chain
     """The chain of one block of `Gibbs`. The `hints` may be wild draws from the prior."""
     model = sampler.model
     if sampler.probe is None:
-        fallback = start.search_traced(model, key, {})
+        fallback = start.search_traced(model, key, {}, _in_numpy)
     else:
         with outside_traces():
             search_key = jax.random.key(0) if is_traced(key) else key
@@ -73,7 +78,10 @@ def block(sampler: Sampler, key: Array, hints: Values, num_warmup: int) -> Chain
             sampler.connected(search_key, [fallback])
 
     def begin(key: Array, hints: Values, fallback: Values) -> Chain:
-        return sampler.sweep().init(key, _if_sound(model, hints, fallback), num_warmup)
+        values = _if_sound(model, hints, fallback)
+        if sampler.probe is None:
+            _warn_unless_sound(model, values)
+        return sampler.sweep().init(key, values, num_warmup)
 
     return jax.jit(begin)(key, hints, fallback)
 
@@ -83,7 +91,8 @@ def values(
 ) -> Values:
     """Sound values for every site, which keep the `given` ones."""
     if probe is None or any(map(is_traced, jax.tree.leaves((key, given)))):
-        found = _traced_values(model, key, given, strategy)
+        given = _with_strategy(model, key, given, strategy)
+        found = start.search_traced(model, key, given, None if probe else _in_numpy)
         if probe is None:
             return found
         with outside_traces():
@@ -93,8 +102,24 @@ def values(
         return start.search(probe, key, _with_strategy(model, key, given, strategy))[0]
 
 
-def _traced_values(model: Model, key: Array, given: Values, strategy: Strategy) -> Values:
-    return start.search_traced(model, key, _with_strategy(model, key, given, strategy))
+def _in_numpy(fn: Callable[..., np.ndarray], like: Array, *others: Array) -> Array:
+    def call(*arrays: Array) -> np.ndarray:
+        return fn(*map(np.asarray, arrays)).astype(like.dtype)
+
+    result = jax.ShapeDtypeStruct(like.shape, like.dtype)
+    return jax.pure_callback(call, result, like, *others, vmap_method="sequential")
+
+
+def _warn_unless_sound(model: Model, values: Values) -> None:
+    """Name the statements at fault as the program runs. An error would end a whole batch."""
+    sites = [term.site for term in model.terms]
+
+    def warn(is_finite: Array) -> None:
+        if faulty := [sites[k] for k in np.flatnonzero(~np.asarray(is_finite))]:
+            warnings.warn(refusals.no_traced_start(dict.fromkeys(faulty)), stacklevel=1)
+
+    vectors = summing.arrays(model, values, model.terms)
+    io_callback(warn, None, jnp.array([jnp.isfinite(x).all() for x in vectors], bool))
 
 
 def _with_strategy(model: Model, key: Array, given: Values, strategy: Strategy) -> Values:

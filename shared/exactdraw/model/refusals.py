@@ -49,7 +49,23 @@ def no_start(names: Collection[str], given: Collection[str]) -> ValueError:
     remedy = f"the starting values given for {sorted(given)}" if given else "its data"
     return ValueError(
         f"Found no valid starting point: the log density of sites {list(names)} stays infinite or "
-        f"NaN. Check the model and {remedy}. Starting values are on the constrained scale."
+        f"NaN. Check the model and {remedy}. If a hard constraint is only hard to meet, give "
+        "starting values that meet it. They are on the constrained scale."
+    )
+
+
+def no_traced_start(names: Collection[str]) -> RuntimeWarning:
+    return RuntimeWarning(
+        f"Found no valid starting point on traced data: the log density of sites {list(names)} "
+        "stays infinite or NaN, so this chain's draws are NaN or -1. Give starting values, or call "
+        "MCMC.run outside jit and vmap, where the search is more thorough."
+    )
+
+
+def large_counts(names: Collection[str], limit: float) -> ValueError:
+    return ValueError(
+        f"A fixed sum holds counts of sites {list(names)} above {limit:,.0f}, where rounding "
+        "errors swamp their log density. Use float64, or model them as continuous."
     )
 
 
@@ -65,6 +81,24 @@ def tied_across_blocks(inside: Collection[str], outside: Collection[str]) -> Val
     return ValueError(
         f"A fixed sum ties sites {list(inside)} to {list(outside)}, which are in another block, so "
         "neither block could move that sum from one to the other. Give them all to one AutoGibbs."
+    )
+
+
+def constrained_across_blocks(
+    statement: str, inside: Collection[str], outside: Collection[str]
+) -> ValueError:
+    return ValueError(
+        f"The hard constraint in {statement!r} ties sites {list(inside)} to {list(outside)}, which "
+        "are in another block, so each block could hold the other still. Give them all to one "
+        "AutoGibbs."
+    )
+
+
+def untried(statements: Collection[str]) -> RuntimeWarning:
+    return RuntimeWarning(
+        "Found too few independent starting points to try whether the moves can cross the "
+        f"constraints in {list(statements)}. The chain may never leave the part in which it "
+        "starts, so compare chains from different starting values."
     )
 
 

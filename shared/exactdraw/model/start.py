@@ -1,7 +1,7 @@
 """Starting values at which the model's density is positive."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
@@ -13,14 +13,18 @@ from exactdraw.model import refusals, summing
 from exactdraw.model.factors import support_ends
 from exactdraw.model.host import Host, Run, Simulation, Values
 from exactdraw.model.model import Model
-from exactdraw.model.projection import project
+from exactdraw.model.projection import InNumPy, project
 from exactdraw.model.repair import repair
-from exactdraw.model.sites import CONTINUOUS, Kind, innermost
+from exactdraw.model.sites import BINARY, CONTINUOUS, Kind, innermost
+from exactdraw.model.ties import Relation, Ties
 from exactdraw.model.verification import Probe, matches_dependence, matches_real_runs
 
 # Each way of drawing a start is tried this often: from the prior, moderately, and site by site.
 _TRIES = 8
 _POINTS_CHECKED = 4
+# From this many times 1 / eps, the log factorial of a count has rounding errors of about a nat.
+_LARGEST_COUNT = 1 / 16
+_COUNTS = (Kind.INTEGER, Kind.COUNTS)
 
 
 def check_given(model: Model, given: Mapping[str, Any]) -> Values:
@@ -98,8 +102,30 @@ def search(probe: Probe, key: Key, given: Values) -> list[Values]:
         if not faulty:
             found.append(repaired)
         elif not found:
+            _refuse_large_counts(model, repaired)
             raise refusals.no_start([name for name in model.factors if name in faulty], given)
-    return sorted(found, key=lambda values: -probe.total(values))
+    found.sort(key=lambda values: -probe.total(values))
+    _refuse_large_counts(model, found[0])
+    return found
+
+
+def _refuse_large_counts(model: Model, values: Values) -> None:
+    """Raise if a fixed sum makes some counts so large that rounding swamps their density."""
+    limit = _LARGEST_COUNT / model.eps
+    counts = [name for name, site in model.sites.items() if site.kind in _COUNTS]
+    large = [name for name in counts if (np.abs(model.be.to_numpy(values[name])) > limit).any()]
+    if not large:
+        return
+    ties = Ties(model)
+    x = model.be.to_numpy(ties.elements.take(values)).astype(float)
+    for tie in ties.hard:
+        # A latent total, which may have started far too high, cancels out of this sum.
+        is_large = np.abs(tie.weights @ x) > limit * abs(tie.weights).max()
+        if (
+            tie.relation is Relation.ZERO
+            and (np.abs(x[tie.weights[is_large].indices]) > limit).any()
+        ):
+            raise refusals.large_counts(large, limit)
 
 
 def _repaired(
@@ -112,8 +138,14 @@ def _repaired(
         broken = sum(np.sum(~np.isfinite(vector)) for vector in probe.terms(values))
         return not _is_finite(model, values), broken
 
+    def in_numpy(fn: Callable[..., np.ndarray], *arrays: Array) -> Array:
+        return model.array(fn(*map(model.be.to_numpy, arrays)))
+
     free = [name for name, site in model.sites.items() if name not in given and site.size]
-    nearest = project(probe, rng, min(pool[:_TRIES], key=brokenness), free)
+    nearest = min(pool[:_TRIES], key=brokenness)
+    ties = Ties(model)
+    if any(tie.joins for tie in ties.hard):
+        nearest = project(ties, in_numpy, key, nearest, free)
     values = repair(probe, rng, [nearest, *pool], free)
     run = model.host.simulate(key, values, ())
     faulty = {name for name, total in run.log_densities.items() if not math.isfinite(float(total))}
@@ -121,24 +153,34 @@ def _repaired(
     return values, faulty | {term.site for term, vector in terms if not np.isfinite(vector).all()}
 
 
-def search_traced(model: Model, key: Key, given: Values) -> Values:
-    """`search` for data that Python cannot read: the first sound one of some moderate draws."""
-    be = model.be
+def search_traced(model: Model, key: Key, given: Values, in_numpy: InNumPy | None) -> Values:
+    """`search` for data that Python cannot read. The result may not be sound.
 
-    def attempt(state: tuple[Array, Key, Values]) -> tuple[Array, Key, Values]:
-        tries, key, _ = state
+    It is the least broken of some moderate draws. If the host can call NumPy, the integer sites are
+    then moved into their ranges and onto their sums.
+    """
+    be, xp = model.be, model.be.xp
+
+    def attempt(state: tuple[Array, Key, Values, Array]) -> tuple[Array, Key, Values, Array]:
+        tries, key, best, fewest = state
         key, draw_key = be.split(key)
-        return (
-            tries + 1,
-            key,
-            _settled(model, model.host.simulate(draw_key, given, model.sites).values),
-        )
+        drawn = _settled(model, model.host.simulate(draw_key, given, model.sites).values)
+        vectors = summing.arrays(model, drawn, model.terms)
+        broken = sum((xp.sum(model.array(~xp.isfinite(x))) for x in vectors), model.like)
+        best = {name: xp.where(broken < fewest, x, best[name]) for name, x in drawn.items()}
+        return tries + 1, key, best, xp.minimum(broken, fewest)
 
-    def unfinished(state: tuple[Array, Key, Values]) -> Array:
-        return (state[0] == 0) | ((state[0] < _TRIES**2) & ~is_sound(model, state[2]))
-
-    blank = {n: be.xp.astype(model.zeros(*s.shape), s.dtype) for n, s in model.sites.items()}
-    return be.while_loop(unfinished, attempt, (model.index(0), key, blank))[2]
+    blank = {n: xp.astype(model.zeros(*s.shape), s.dtype) for n, s in model.sites.items()}
+    _, key, values, broken = be.while_loop(
+        lambda state: (state[0] < _TRIES**2) & (state[3] > 0),
+        attempt,
+        (model.index(0), key, blank, model.like + math.inf),
+    )
+    free = [n for n, s in model.sites.items() if n not in given and s.kind in (*_COUNTS, *BINARY)]
+    if in_numpy is None or not any(len(model.active(name)) for name in free):
+        return values
+    ties = Ties(model)
+    return be.cond(broken > 0, lambda: project(ties, in_numpy, key, values, free), lambda: values)
 
 
 def is_sound(model: Model, values: Values) -> Array:

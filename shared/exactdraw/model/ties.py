@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from enum import Enum, auto
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -85,10 +85,17 @@ class Ties:
         """The linear conditions of positive density."""
         self.nonlinear: list[Term] = []
         """The terms that may hold other such conditions, or measure other functions sharply."""
+        self.conditions: list[tuple[str, Node]] = []
+        """The statements that are known to hold such conditions, and a node for each."""
         for name in self._bounded:
             self._read_support(name)
         for term in self._terms:
             self._read_term(term)
+        for name, factor in model.factors.items():
+            # Both ends of a support may close in on a sum, as they do for a rounded total.
+            ends = [end for end in (factor.low, factor.high) if end and end.inputs]
+            if factor.observed and len(ends) == 2 and not model.opaque:
+                self.conditions.append((name, ends[0]))
 
     @cached_property
     def soft(self) -> list[Tie]:
@@ -118,6 +125,15 @@ class Ties:
                     continue
                 if (np.abs(weights.data) > 2 * _SHARP * scale.max()).all():
                     found.append(weights)
+        return found
+
+    def widths(self, node: Node, names: Collection[str]) -> np.ndarray:
+        """On how many elements of some sites each element of a node depends."""
+        model = self.model
+        found = np.zeros(node.size)
+        for name in node.inputs & set(names):
+            ((incidence, _),) = dependence(model.be, [node], name, model.seed_incidence(name))
+            found += model.sites[name].free_size if incidence is None else np.diff(incidence.indptr)
         return found
 
     def is_own_density(self, term: Term) -> bool:
@@ -211,6 +227,8 @@ class Ties:
         bounds = [self._guess(end, rows) for end in (least, most)]
         if any(bound is None for bound in bounds):
             self.nonlinear += [term for term in self._terms if term.site == name]
+            if is_exact.any() and not model.opaque:
+                self.conditions.append((name, self._minus(total, most)))
         lower, upper = (sums if bound is None else sums - bound for bound in bounds)
         found = [
             Tie(self._minus(total, most), _masked(upper, is_exact), Relation.ZERO),
@@ -264,14 +282,18 @@ class Ties:
             each for each in requirements(model.be, term.node) if each[0].depends_on(self.discrete)
         ]
         live = live_elements(model.be, [term.node], self.discrete) if conditions else {}
-        is_nonlinear = model.opaque or _looks_up_zeros(model, term.node)
+        nonlinear = [term.node] if _looks_up_zeros(model, term.node) else []
         for condition, wanted in conditions:
             tie = self._linear(condition, wanted, live)
             if tie is None:
-                is_nonlinear |= self._joins(condition)
+                nonlinear += [condition] if self._joins(condition) else []
             elif tie.weights.nnz:
                 self.hard.append(tie._replace(statement=term.site))
-        self.nonlinear += [term] if is_nonlinear else []
+        self.nonlinear += [term] if nonlinear or model.opaque else []
+        self.conditions += [(term.site, node) for node in nonlinear]
+        # Without a graph, a `factor` may be anything, but an observed `Delta` is still hard.
+        if model.opaque and factor.family is Family.DELTA:
+            self.conditions.append((term.site, term.node))
 
     def _measures_unevenly(self, factor: Factor) -> bool:
         """Whether data may pin down a function of discrete sites that trades of units change."""
@@ -289,14 +311,7 @@ class Ties:
 
     def _joins(self, node: Node) -> bool:
         """Whether some element of a node depends on several discrete elements."""
-        model = self.model
-        widths = np.zeros(node.size)
-        for name in node.inputs & set(self.discrete):
-            ((incidence, _),) = dependence(model.be, [node], name, model.seed_incidence(name))
-            widths += (
-                model.sites[name].free_size if incidence is None else np.diff(incidence.indptr)
-            )
-        return bool((widths > 1).any())
+        return bool((self.widths(node, self.discrete) > 1).any())
 
     def _linear(self, condition: Node, wanted: bool, live: dict[Node, np.ndarray]) -> Tie | None:
         weights = self._difference(condition)

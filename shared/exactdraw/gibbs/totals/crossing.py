@@ -4,7 +4,9 @@ Chains start at independent points that meet the constraints. If the values that
 one chain never overlap those in another, the posterior has parts between which nothing moves.
 """
 
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -50,9 +52,13 @@ def check(sweep: Sweep, probe: Probe, key: Key, held: Values) -> list[Values]:
     elements = Elements(model, {name for update in doubts(sweep) for name in update.sites})
     keys = list(be.split(key, _CHAINS))
     chains = _starts(sweep, probe, keys, held)
+    constraints = list(dict.fromkeys(x for update in doubts(sweep) for x in update.constraints))
+    if len(chains) < 2:
+        warnings.warn(refusals.untried(constraints), stacklevel=1)
+        return []
     summarise = _summary(elements)
     done = 0
-    for length in _STAGES if len(chains) > 1 else ():
+    for length in _STAGES:
         traces = []
         for k, chain in enumerate(chains):
             seen = []
@@ -71,8 +77,6 @@ def check(sweep: Sweep, probe: Probe, key: Key, held: Values) -> list[Values]:
         is_frozen = all((trace.least == trace.most)[is_apart].all() for trace in traces)
         if is_frozen and length >= _FROZEN_STAGE:
             break
-    if len(chains) <= 1:
-        return []
 
     best = max(range(len(chains)), key=lambda k: np.median(traces[k].log_densities))
     floor = min(traces[best].log_densities) - _NEGLIGIBLE
@@ -80,17 +84,14 @@ def check(sweep: Sweep, probe: Probe, key: Key, held: Values) -> list[Values]:
     if len(leaders) > 1 and not _are_apart(leaders).any():
         return [chains[best].values]
     names = [name for name in elements.names if is_apart[elements.slices[name]].any()]
-    constraints = [name for update in doubts(sweep) for name in update.constraints]
     raise refusals.disconnected(names or elements.names, constraints)
 
 
 def _starts(sweep: Sweep, probe: Probe, keys: list[Key], held: Values) -> list[Chain]:
     starts = []
     for key in keys:
-        try:
+        with suppress(ValueError):  # The user may have given a start where few searches find one.
             starts.append(start.search(probe, key, held)[0])
-        except ValueError:  # The user may have given a start where no search finds one.
-            break
     fresh = [sweep.init(keys[0], values, sum(_STAGES)) for values in starts[:1]]
     return [fresh[0]._replace(values=values) for values in starts]
 

@@ -16,7 +16,7 @@ from scipy.sparse import csr_array, vstack
 from exactdraw.gibbs import collapsing
 from exactdraw.gibbs.integrals import conjugate, discrete
 from exactdraw.gibbs.integrals.integral import Collapse
-from exactdraw.gibbs.totals import bounds, changing
+from exactdraw.gibbs.totals import bounds, changing, scaling
 from exactdraw.gibbs.totals.blocks import BlockDraws
 from exactdraw.gibbs.totals.directions import Directions
 from exactdraw.gibbs.totals.lattice import fingerprints, whole_rows
@@ -25,7 +25,8 @@ from exactdraw.gibbs.update import Update
 from exactdraw.gibbs.updates.collapsed import Collapsed
 from exactdraw.model import refusals
 from exactdraw.model.elements import Elements
-from exactdraw.model.model import Term
+from exactdraw.model.families import Family
+from exactdraw.model.model import Model, Term
 from exactdraw.model.sites import CONTINUOUS, Kind
 from exactdraw.model.ties import Relation, Tie, Ties
 
@@ -40,6 +41,8 @@ _FEW_SETS = 3
 _MOST_LOOSE_CLASSES = 256
 # An integral couples all elements, so that they move one pair at a time.
 _FEW_ELEMENTS = 32
+# That pays for more of them under a sparse Dirichlet, which keeps empty categories empty.
+_FEW_CATEGORIES = 256
 _TRIES = 24
 
 
@@ -76,10 +79,9 @@ def tied_sites(planning: "Planning", names: Sequence[str]) -> list[Update]:
             rest.append(group)
     for group in rest if len(rest) <= _FEW_GROUPS else [[*chain(*rest)]]:
         collapse = _conjugate_parents(planning, names, group)
-        if collapse.integrals:
-            updates += [_AlsoCollapsed(collapse, x) for x in _lines(Ties(collapse.reduced), group)]
-        else:
-            updates += _lines(ties, group)
+        reduced = Ties(collapse.reduced) if collapse.integrals else ties
+        for update in (*_lines(reduced, group), *_scalings(reduced, group)):
+            updates.append(_AlsoCollapsed(collapse, update) if collapse.integrals else update)
         updates += _blocks(ties, group)
     return updates
 
@@ -99,14 +101,24 @@ def _conjugate_parents(
     """The integrals over the probabilities or rates of a few counts, which would hold them back."""
     model = planning.model
     collapse = Collapse(model)
-    is_wanted = planning.settings.pilot and planning.settings.integrate
-    if not is_wanted or collapsing.size_of(model, group) > _FEW_ELEMENTS:
+    if not (planning.settings.pilot and planning.settings.integrate):
         return collapse
+    size = collapsing.size_of(model, group)
     for name in planning.of_kind(names, CONTINUOUS):
         is_parent = any(name in model.parents(child) for child in group)
-        if is_parent and (integral := conjugate.match(collapse.reduced, name)):
+        is_few = size <= (_FEW_CATEGORIES if _may_be_sparse(model, name) else _FEW_ELEMENTS)
+        if is_parent and is_few and (integral := conjugate.match(collapse.reduced, name)):
             collapse = collapse.then(integral)
     return collapse
+
+
+def _may_be_sparse(model: Model, name: str) -> bool:
+    """Whether a site is a Dirichlet with some concentration that may be below 1."""
+    factor = model.factors[name]
+    if factor.family is not Family.DIRICHLET:
+        return False
+    concentration = model.known(factor.parameters["concentration"])
+    return concentration is None or bool(concentration.min() < 1)
 
 
 def _refuse_ties_across_blocks(ties: Ties, names: Collection[str]) -> None:
@@ -119,6 +131,12 @@ def _refuse_ties_across_blocks(ties: Ties, names: Collection[str]) -> None:
                 [name for name in tied if name in names],
                 [name for name in tied if name not in names],
             )
+    for statement, node in ties.conditions:
+        tied = [name for name in ties.discrete if node.depends_on([name])]
+        own = [name for name in tied if name in names]
+        others = [name for name in tied if name not in names]
+        if own and others and (ties.widths(node, own) * ties.widths(node, others)).any():
+            raise refusals.constrained_across_blocks(statement, own, others)
 
 
 def _is_tied(ties: Ties, names: Sequence[str]) -> bool:
@@ -170,6 +188,16 @@ def _along(ties: Ties, sums: csr_array, is_exact: bool, takes: Sequence[str]) ->
     terms = changing.terms(ties, elements, own[:, tied], tied)
     takes = [name for name in takes if name in elements.names]
     return [LineDraws(elements, tied, directions, terms, is_exact, takes, reason)]
+
+
+def _scalings(ties: Ties, names: Sequence[str]) -> Iterator[scaling.Scalings]:
+    """A move for each site of counts whose totals are latent."""
+    for tie in ties.hard:
+        if tie.site in names and tie.relation is Relation.ZERO:
+            sites = [name for name in _sites(ties, tie.weights) if name in names]
+            is_counts = ties.model.sites[tie.site].kind is Kind.COUNTS
+            if is_counts and len(sites) > 1 and (found := scaling.match(ties, tie, sites)):
+                yield found
 
 
 def _blocks(ties: Ties, names: Sequence[str]) -> list[BlockDraws]:
