@@ -193,7 +193,7 @@ def _along(ties: Ties, sums: csr_array, is_exact: bool, takes: Sequence[str]) ->
 def _scalings(ties: Ties, names: Sequence[str]) -> Iterator[scaling.Scalings]:
     """A move for each site of counts whose totals are latent."""
     for tie in ties.hard:
-        if tie.site in names and tie.relation is Relation.ZERO:
+        if tie.site and tie.site in names and tie.relation is Relation.ZERO:
             sites = [name for name in _sites(ties, tie.weights) if name in names]
             is_counts = ties.model.sites[tie.site].kind is Kind.COUNTS
             if is_counts and len(sites) > 1 and (found := scaling.match(ties, tie, sites)):
