@@ -194,8 +194,12 @@ class Kernel(MCMCKernel):
         def on_other_data(key: Array, chain: Chain, i: Array) -> Chain:
             sampler = self._build(Model(NumPyroHost(self.model, *arguments)), siblings)
             sweep = sampler.sweep(Settings(pilot=False, adapts=False))
-            fresh = sweep.init(key, start.check_given(sampler.model, chain.values), 0)
-            return chain._replace(values=sweep.step(key, fresh, Clock(i, 0)).values)
+            search_key, key = NumPyroHost.be.split(key)
+            values = starting.resumed(sampler.model, search_key, chain.values)
+            values = sweep.step(key, sweep.init(key, values, 0), Clock(i, 0)).values
+            return chain._replace(
+                values=_blank_unless(start.is_sound(sampler.model, values), values)
+            )
 
         is_same = schedule.identity is None or are_equal(schedule.arguments, arguments)
         if isinstance(is_same, bool):
@@ -208,12 +212,15 @@ def _state(
 ) -> State:
     z = {name: chain.values[name] for name in names}
     if schedule.identity is None:
-        z = {name: jnp.where(started, x, _blank(x)) for name, x in z.items()}
+        z = _blank_unless(started, z)
     return State(z, chain.diverging, chain.statistics, i, chain.tuning, key, started, schedule)
 
 
-def _blank(like: Array) -> float:
-    return jnp.nan if jnp.issubdtype(like.dtype, jnp.floating) else -1
+def _blank_unless(is_sound: Array, values: Values) -> Values:
+    return {
+        name: jnp.where(is_sound, x, jnp.nan if jnp.issubdtype(x.dtype, jnp.floating) else -1)
+        for name, x in values.items()
+    }
 
 
 def _check_block(sampler: Sampler) -> None:

@@ -102,6 +102,16 @@ def values(
         return start.search(probe, key, _with_strategy(model, key, given, strategy))[0]
 
 
+def resumed(model: Model, key: Array, old: Values) -> Values:
+    """The values of a chain that goes on with other data, or a new start if those rule them out."""
+    old = start.check_given(model, old)
+    return jax.lax.cond(
+        start.is_sound(model, old),
+        lambda: old,
+        lambda: start.search_traced(model, key, {}, _in_numpy),
+    )
+
+
 def _in_numpy(fn: Callable[..., np.ndarray], like: Array, *others: Array) -> Array:
     def call(*arrays: Array) -> np.ndarray:
         return fn(*map(np.asarray, arrays)).astype(like.dtype)

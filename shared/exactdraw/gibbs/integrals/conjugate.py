@@ -231,4 +231,6 @@ def _match_child(model: Model, name: str, factor: Factor) -> _Child | None:
     form = monomial(model.be, parameter, name)
     if form is None or form.power != power or (which == "probs" and not form.is_copy):
         return None
+    if family is Family.DIRICHLET and parameter.shape[-1:] != model.sites[name].shape[-1:]:
+        return None  # Some of the shares, scaled up to a whole.
     return _Child(factor, parameter, power)

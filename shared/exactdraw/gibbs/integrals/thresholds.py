@@ -5,8 +5,10 @@ sum of normal probabilities, and the redraw a truncated normal (Albert and Chib 
 """
 
 import math
+from collections.abc import Iterator
 from functools import partial, reduce
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,19 +23,25 @@ from exactdraw.model.model import Model
 from exactdraw.model.structure import Layout
 from exactdraw.model.summing import SegmentSum
 from exactdraw.tracing import graph
-from exactdraw.tracing.dependence import dependence
+from exactdraw.tracing.dependence import Incidence, dependence
 from exactdraw.tracing.graph import Node
 from exactdraw.tracing.linearity import degree
 from exactdraw.tracing.operations import Op
 
-_MOST_THRESHOLDS = 8
+_MOST_THRESHOLDS = 12
+
+
+class _Comparison(NamedTuple):
+    node: Node
+    places: np.ndarray
+    """For each (threshold, element of the site), the flat place in the node."""
 
 
 class Thresholds(Integral):
     label = "truncated normal"
     how = "normals seen through a bound, integrated out by their CDF and redrawn truncated"
 
-    def __init__(self, elements: Elements, comparisons: list[Node]) -> None:
+    def __init__(self, elements: Elements, comparisons: list[_Comparison]) -> None:
         super().__init__(elements, Layout(np.arange(elements.size).reshape(1, -1, 1)))
         (self._name,) = self.names
         self._comparisons = comparisons
@@ -42,7 +50,7 @@ class Thresholds(Integral):
             SegmentSum(self.model, self.lane_of_rows(term), elements.size + 1)
             for term in self._terms
         ]
-        self.passes = len(comparisons) + 2
+        self.passes = sum(len(each.places) for each in comparisons) + 2
 
     def log_marginal(self, values: Values) -> Array:
         _, likelihoods, masses = self._intervals(values)
@@ -84,7 +92,7 @@ class Thresholds(Integral):
         """The thresholds in order, and the log likelihood and log prior mass of each interval."""
         xp = self.xp
         loc, scale = self._prior(values)
-        ends = [self._threshold(values, comparison) for comparison in self._comparisons]
+        ends = [end for each in self._comparisons for end in self._thresholds(values, each)]
         # An infinite threshold is replaced by one that no mass lies beyond.
         ends = [
             xp.where(xp.isfinite(end), end, loc + xp.where(end < 0, -1e3, 1e3) * scale)
@@ -101,16 +109,21 @@ class Thresholds(Integral):
         masses = [variates.log_normal_mass(self.be, *pair) for pair in pairwise(standard)]
         return ends, [self._log_likelihood(values, point) for point in inside], masses
 
-    def _threshold(self, values: Values, comparison: Node) -> Array:
+    def _thresholds(self, values: Values, comparison: _Comparison) -> Iterator[Array]:
         """Where the two sides of a comparison, which are affine in the site, meet."""
+        model, xp = self.model, self.xp
+        node = comparison.node
 
         def gap(vector: Array) -> Array:
             at = self.elements.put(values, vector)
-            lesser, greater = (self.model.get(at, side) for side in comparison.operands)
-            return self.elements.join({self._name: greater - lesser})
+            lesser, greater = (model.get(at, side) for side in node.operands)
+            return xp.reshape(xp.broadcast_to(greater - lesser, node.shape), (-1,))
 
-        at_zero, pull_back = self.be.vjp(gap, self.model.zeros(self.elements.size))
-        return -at_zero / pull_back(self.xp.ones_like(at_zero))[0]
+        at_zero, pull_back = self.be.vjp(gap, model.zeros(self.elements.size))
+        for places in comparison.places:
+            (slopes,) = pull_back(model.array(np.isin(np.arange(node.size), places)))
+            is_all = np.array_equal(places, np.arange(node.size))
+            yield -(at_zero if is_all else at_zero[model.index(places)]) / slopes
 
     def _log_likelihood(self, values: Values, point: Array) -> Array:
         at = self.elements.put(values, self.be.stop_gradient(point))
@@ -136,21 +149,36 @@ def match(model: Model, name: str) -> Thresholds | None:
     elements = Elements(model, [name])
     others = [term for term in elements.terms if term.site != name]
     reached = graph.downstream([term.node for term in others], [name], partial(_parents, Op.LESS))
-    comparisons = [node for node in reached if node.op is Op.LESS]
-    if any(node.run is None for node in reached) or not 0 < len(comparisons) <= _MOST_THRESHOLDS:
+    nodes = [node for node in reached if node.op is Op.LESS]
+    if not nodes or any(node.run is None for node in reached):
         return None
-    sides = [side for node in comparisons for side in node.operands]
-    if max(degree(model.be, sides, [name])) > 1 or any(n.shape != site.shape for n in comparisons):
+    if max(degree(model.be, [side for node in nodes for side in node.operands], [name])) > 1:
         return None
-    own = model.seed_incidence(name)
-    for incidence, _ in dependence(model.be, comparisons, name, own):
-        if site.size > 1 and (incidence is None or (incidence != own).nnz):
+    comparisons = []
+    found = dependence(model.be, nodes, name, model.seed_incidence(name))
+    for node, (incidence, _) in zip(nodes, found, strict=True):
+        places = _places(incidence, node.size, site.size)
+        if places is None:
             return None
+        comparisons.append(_Comparison(node, places))
+    if sum(len(each.places) for each in comparisons) > _MOST_THRESHOLDS:
+        return None
     for term in others:
         incidence = elements.incidence[term]
         if site.size > 1 and (incidence is None or np.diff(incidence.indptr).max() > 1):
             return None
     return Thresholds(elements, comparisons)
+
+
+def _places(incidence: Incidence, rows: int, size: int) -> np.ndarray | None:
+    """The rows of each element, if each row has one element and all have equally many rows."""
+    if size == 1:
+        return np.arange(rows)[:, None]
+    if incidence is None or (np.diff(incidence.indptr) != 1).any():
+        return None
+    if np.ptp(np.bincount(incidence.indices, minlength=size)):
+        return None
+    return np.argsort(incidence.indices, kind="stable").reshape(size, -1).T
 
 
 def _parents(stop: Op, node: Node) -> list[Node]:
