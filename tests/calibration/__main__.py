@@ -1,7 +1,7 @@
 """Checks the Gibbs kernels on generated models, and prints a line for each check.
 
-Every model is run under each kernel. The hosts and the checks take turns, and Pyro, which is several
-times slower, has every fourth. `--host` and `--check` name those that every model is to get.
+Every model is run under each kernel. The hosts and the checks take turns, and Pyro, which is much
+slower, has every fourth. `--host` and `--check` name those that every model is to get.
 """
 
 import argparse

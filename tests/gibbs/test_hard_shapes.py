@@ -50,8 +50,15 @@ def test_a_binomial_with_an_unknown_number_of_trials(single_host):
     assert_moments(found, *moments(log_weights, np.log(n)))
 
 
-@pytest.mark.parametrize("size", [pytest.param(10, marks=pytest.mark.slow), 40])
-def test_independent_values_with_two_modes_each(single_host, size):
+@pytest.mark.parametrize(
+    ("kernel", "size"),
+    [
+        ("AutoGibbs", 40),
+        pytest.param("AutoGibbs", 10, marks=pytest.mark.slow),
+        pytest.param("ARS", 40, marks=pytest.mark.slow),
+    ],
+)
+def test_independent_values_with_two_modes_each(single_host, kernel, size):
     host = single_host
 
     def model():
@@ -61,7 +68,7 @@ def test_independent_values_with_two_modes_each(single_host, size):
 
     x = np.linspace(-5, 5, 20_001)
     share = moments(stats.norm.logpdf(x, 0.5, 2) + stats.norm.logpdf(4, x**2, 0.2), x > 0)[0]
-    is_positive = run(host, model, samples=1000)["x"] > 0
+    is_positive = run(host, model, kernel=getattr(host.ed, kernel)(model), samples=1000)["x"] > 0
     assert_mean(is_positive, share, 0.08)
     assert_mean(is_positive.mean(1), share, 0.02)
 

@@ -239,10 +239,17 @@ def site_like(host, site):
     )
 
 
+class EagerJumps(Jumps):
+    """As if warm-up had seen a second mode."""
+
+    def init(self, key, values, num_warmup):
+        return super().init(key, values, num_warmup)._replace(has_valleys=self.model.like + 1)
+
+
 ELEMENTWISE = {
     "ARS": (heavy_tails, each(Ars)),
     "ARS within bounds": (bounded, lambda model, names: [Ars(model, names)]),
-    "jumps": (heavy_tails, each(Jumps)),
+    "jumps": (heavy_tails, each(EagerJumps)),
     "slices": (weights, each(slices)),
     "angles": (angles, each(AngleSlices)),
     "enumeration": (counts, each(Enumeration)),

@@ -183,7 +183,7 @@ def plates_and_walls(planning: Planning, names: Sequence[str]) -> list[Update]:
         # NUTS would run away along an element that a mask leaves flat.
         may_be_flat = any(map(model.has_traced_weight, group))
         if is_plate or may_be_flat or _meets_walls(model, group):
-            updates.append(Ars(model, group))
+            updates += _ars(model, group)
     return updates
 
 
@@ -205,7 +205,7 @@ def the_rest(planning: Planning, names: Sequence[str]) -> list[Update]:
 def every_element(planning: Planning, names: Sequence[str]) -> list[Update]:
     """ARS on all elements, and interweaving if they include effects and their parameters."""
     model = planning.model
-    updates: list[Update] = [Ars(model, group) for group in _alike(model, names)]
+    updates = [update for group in _alike(model, names) for update in _ars(model, group)]
     if planning.settings.pilot and names:
         if tuple(names) not in planning.targets:
             planning.targets[tuple(names)] = [
@@ -280,10 +280,12 @@ def _by_coordinate(target: Target, why: str) -> list[Update]:
     """ARS on a block. Labels stay summed, so that an effect can cross between their modes."""
     model, integrals = target.collapse.model, target.collapse.integrals
     sums = Collapse(model, integrals if any(each.has_labels for each in integrals) else ())
-    inner: list[Update] = []
-    for group in _alike(model, target.names):
-        inner += [Ars(sums.reduced, group, why), Jumps(sums.reduced, group)]
+    inner = [u for group in _alike(model, target.names) for u in _ars(sums.reduced, group, why)]
     return [Collapsed(sums, update) if sums.integrals else update for update in inner]
+
+
+def _ars(model: Model, group: Sequence[str], why: str = "") -> list[Update]:
+    return [Ars(model, group, why), Jumps(model, group)]
 
 
 def _alike(model: Model, names: Sequence[str]) -> list[list[str]]:

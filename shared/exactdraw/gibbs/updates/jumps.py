@@ -14,7 +14,7 @@ from exactdraw.backend import Array, Key
 from exactdraw.gibbs import variates
 from exactdraw.gibbs.coordinatewise import Coordinatewise
 from exactdraw.gibbs.moments import Moments, learning_rate
-from exactdraw.gibbs.update import Clock, Step, Update
+from exactdraw.gibbs.update import Assignment, Clock, Step, Update
 from exactdraw.model import summing
 from exactdraw.model.host import Values
 from exactdraw.model.model import Model
@@ -56,11 +56,12 @@ class Jumps(Update):
             return key, point, xp.maximum(state[2], model.array(has_valleys))
 
         period = xp.where(clock.sweep < clock.num_warmup, _LEARNING_PERIOD, _IDLE_PERIOD)
-        state = (key, start, tuning.has_valleys)
-        _, point, has_valleys = be.cond(
-            (tuning.has_valleys > 0) | (clock.sweep % period == 0),
-            lambda: self._line.each_colour(context, start, jump, state),
-            lambda: state,
+        is_due = (tuning.has_valleys > 0) | (clock.sweep % period == 0)
+        # A loop of at most one pass, because vectorised chains would take both sides of a `cond`.
+        _, (_, point, has_valleys) = be.while_loop(
+            lambda loop: loop[0],
+            lambda loop: (~loop[0], self._line.each_colour(context, start, jump, loop[1])),
+            (is_due, (key, start, tuning.has_valleys)),
         )
 
         def learned() -> Tuning:
@@ -69,6 +70,10 @@ class Jumps(Update):
 
         values = self._line.leave(context, start, point)
         return Step(values, clock.learn(model, learned, tuning), {})
+
+    def assignments(self) -> list[Assignment]:
+        """None, as it only ever goes with ARS."""
+        return []
 
     def _draw(
         self, key: Key, context: Values, chosen: Array, start: Array, moments: Moments
