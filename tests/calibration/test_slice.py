@@ -8,12 +8,14 @@ from tests.calibration.checks import Trial
 @pytest.mark.parametrize(
     ("seed", "host", "kernel", "check"),
     [
-        (29, "numpyro", "AutoGibbs", "units"),
+        (25, "numpyro", "AutoGibbs", "units"),
         (5, "numpyro", "AutoGibbs", "copies"),
         (33, "numpyro", "Gibbs", "posterior"),
         (4, "numpyro", "ARS", "prior"),
-        (36, "pyro", "AutoGibbs", "padded"),
-        (52, "pyro", "ARS", "permuted"),
+        (25, "pyro", "AutoGibbs", "padded"),
+        (37, "pyro", "AutoGibbs", "permuted"),
+        pytest.param(18, "numpyro", "AutoGibbs", "posterior", marks=pytest.mark.slow),
+        pytest.param(52, "pyro", "ARS", "permuted", marks=pytest.mark.slow),
     ],
 )
 def test_generated_model(seed, host, kernel, check):

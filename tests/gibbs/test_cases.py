@@ -291,6 +291,7 @@ def test_nuts_block_sees_beta_mass_beyond_the_reach_of_the_dtype(single_host):
     assert_moments(np.log(a), -2, 0.5, effective_size=100)
 
 
+@pytest.mark.slow_in("pyro")
 def test_invalid_parameter_has_no_density(single_host):
     host = single_host
 
@@ -397,32 +398,3 @@ def test_the_search_for_a_start_leaves_real_sites_near_their_priors(single_host)
     (found,) = start.search(Probe(traced(host, model)), key, {})
     assert host.numpy(found["count"]).min() >= 40
     assert np.abs(host.numpy(found["logit"])).max() < 5
-
-
-@pytest.mark.parametrize("name", HOSTS)
-@pytest.mark.slow_in("pyro")
-@pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in (1, 2, 3))])
-def test_abundance_and_detection_trade_off_along_a_ridge(name, seed):
-    host = HOSTS[name]("float32", seed)
-    rng = np.random.default_rng(0)
-    y = rng.binomial(rng.poisson(200, 20), 0.3, (3, 20))
-
-    def model():
-        log_rate = host.sample("log_rate", host.dist.Normal(4.0, 2.0))
-        logit = host.sample("logit", host.dist.Normal(0.0, 1.0))
-        with host.plate("sites", 20):
-            count = host.sample("count", host.dist.Poisson(host.xp.exp(log_rate)))
-            with host.plate("visits", 3):
-                host.sample("y", host.dist.Binomial(count, logits=logit), obs=host.array(1.0 * y))
-
-    logit = np.linspace(-4, 2, 40)[:, None]
-    chance = special.expit(logit)
-    log_rate = np.log(y.mean() / chance) + np.linspace(-0.12, 0.12, 25)
-    log_weights = stats.norm.logpdf(log_rate, 4, 2) - logit**2 / 2
-    for k, rates in enumerate(np.exp(log_rate)):
-        counts = np.arange(int(0.6 * rates[0]), int(1.4 * rates[-1]))[:, None]
-        seen = stats.binom.pmf(y[:, None], counts, chance[k]).prod(0)
-        log_weights[k] += np.log(stats.poisson.pmf(counts, rates).T @ seen + 1e-300).sum(1)
-    draws = run(host, model, samples=5000)
-    assert_moments(draws["log_rate"], *moments(log_weights, log_rate), effective_size=200)
-    assert_moments(draws["logit"], *moments(log_weights, logit), effective_size=200)

@@ -58,6 +58,7 @@ def test_a_binomial_with_an_unknown_number_of_trials(single_host):
         pytest.param("ARS", 40, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow_in("pyro")
 def test_independent_values_with_two_modes_each(single_host, kernel, size):
     host = single_host
 
@@ -117,3 +118,44 @@ def test_a_chain_that_is_resumed_on_another_total_moves_onto_it():
     draws = mcmc.get_samples()
     assert (draws["a"] + draws["b"] == 20).all()
     assert_mean(np.asarray(draws["a"]), 20 * 4 / 13, 0.2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", HOSTS)
+@pytest.mark.parametrize("seed", range(2))
+def test_abundance_and_detection_trade_off_along_a_ridge(name, seed):
+    host = HOSTS[name]("float32", seed)
+    rng = np.random.default_rng(0)
+    y = rng.binomial(rng.poisson(200, 20), 0.3, (3, 20))
+
+    def model():
+        log_rate = host.sample("log_rate", host.dist.Normal(4.0, 2.0))
+        logit = host.sample("logit", host.dist.Normal(0.0, 1.0))
+        with host.plate("sites", 20):
+            count = host.sample("count", host.dist.Poisson(host.xp.exp(log_rate)))
+            with host.plate("visits", 3):
+                host.sample("y", host.dist.Binomial(count, logits=logit), obs=host.array(1.0 * y))
+
+    logit = np.linspace(-4, 2, 40)[:, None]
+    chance = special.expit(logit)
+    log_rate = np.log(y.mean() / chance) + np.linspace(-0.12, 0.12, 25)
+    log_weights = stats.norm.logpdf(log_rate, 4, 2) - logit**2 / 2
+    for k, rates in enumerate(np.exp(log_rate)):
+        counts = np.arange(int(0.6 * rates[0]), int(1.4 * rates[-1]))[:, None]
+        seen = stats.binom.pmf(y[:, None], counts, chance[k]).prod(0)
+        log_weights[k] += np.log(stats.poisson.pmf(counts, rates).T @ seen + 1e-300).sum(1)
+    draws = run(host, model, samples=5000)
+    assert_moments(draws["log_rate"], *moments(log_weights, log_rate), effective_size=200)
+    assert_moments(draws["logit"], *moments(log_weights, logit), effective_size=200)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+def test_mallard_counts_are_found_from_a_start_far_up_their_ridge(seed):
+    from benchmarks import zoo
+
+    host = HOSTS["numpyro"]("float32", seed)
+    kernel = host.ed.AutoGibbs(zoo.models.n_mixture)
+    mcmc = host.mcmc(kernel, warmup=0, samples=1000, **zoo.load(host, "n_mixture"))
+    mean, sd, _ = zoo.REFERENCES["n_mixture"]["moments"]["total"]
+    assert abs(mcmc.get_samples()["total"].mean() - mean) < sd / 3

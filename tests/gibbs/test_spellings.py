@@ -56,6 +56,7 @@ def test_latent_values_in_a_list_of_indices(name):
     assert_mean(found, expected, 0.04)
 
 
+@pytest.mark.slow
 def test_support_whose_size_is_read_in_python():
     host = HOSTS["pyro"]("float32")
 

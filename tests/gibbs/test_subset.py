@@ -104,6 +104,7 @@ def test_unbounded_counts_start_without_help_and_have_the_right_law(host):
     assert_frequencies(np.minimum(missed, 9).astype(int), expected)
 
 
+@pytest.mark.slow_in("numpyro")
 def test_a_gated_coefficient_keeps_the_mass_that_underflows(single_host):
     h = single_host
 

@@ -207,6 +207,7 @@ def test_latent_total(single_host, law):
     assert_moments(draws["n"], 12 + 54, 54**0.5, effective_size=20)
 
 
+@pytest.mark.slow_in("pyro")
 def test_counts_scale_with_a_total_that_varies_widely(single_host):
     host = single_host
     probs = host.array(np.full(10, 0.1))

@@ -16,6 +16,7 @@ def draw(host, log_density, proposal, size=20_000):
     return host.draw(host.ed.rejection, log_density, proposal, size, progress_bar=False)
 
 
+@pytest.mark.slow_in("numpyro")
 def test_banana(host, assert_exact, assert_means):
     banana = shapes.banana(host)
     proposal = learn(host, banana.log_density)

@@ -15,7 +15,8 @@ from exactdraw.gibbs.tuning.numpy_backend import NUMPY
 from exactdraw.gibbs.updates.independent import Mixture
 
 _ROUNDS = 4
-_MOST_ROUNDS = 10
+_MOST_ROUNDS = 14
+_MULTIMODAL_ROUNDS = 10
 """For a target with several modes, which is likely to have other surprises."""
 _FLATTENING = 0.6
 _DRAWS_PER_DIMENSION = 128
@@ -23,6 +24,7 @@ _LEAST_DRAWS = 512
 _EM_STEPS = 6
 # A component keeps this share of the proposals, however light it seems.
 _LEAST_SHARE = 0.03
+_DEFENSIVE_SHARE = 0.1
 # The sample explores the tails with this share of its draws, which are this many times as wide.
 _WIDE_SHARE = 0.3
 _WIDENING = 2.0
@@ -86,11 +88,15 @@ def explore(
         log_density = np.concatenate([log_density, log_densities(new)])
         log_source = logsumexp([source.log_prob(NUMPY, points) for source in sources], axis=0)
         sample = Sample(points, log_density, log_source)
-        if sample.effective_size < _HOPELESS * len(points):
+        # One heavy point shows only a gap in the sample, which the next round fills.
+        others = Sample(*(np.delete(field, np.argmax(sample.weights), axis=0) for field in sample))
+        if others.effective_size < _HOPELESS * len(points):
             break
         fitted = _fit(fitted, sample)
         is_simple = len(guess.centres) == 1
-        if is_simple and (round_ == _ROUNDS or sample.effective_size > _AMPLE * len(points)):
+        is_done = round_ >= (_ROUNDS if is_simple else _MULTIMODAL_ROUNDS)
+        is_ample = is_simple and sample.effective_size > _AMPLE * len(points)
+        if is_ample or (is_done and sample.effective_size > others.effective_size / 2):
             break
         # A flattened target leads the next draws along arms and ridges.
         flattened = sample._replace(log_density=_FLATTENING * log_density)
@@ -119,6 +125,20 @@ def enriched(proposal: Any, sample: Sample, components: int) -> Any:
             np.concatenate([covariances, covariances[[nearest]]]),
         )
     return _fit(proposal, sample)
+
+
+def defended(proposal: Any, sample: Sample) -> Any:
+    """`proposal` and a wide component, which bounds the weights in stray arms (Hesterberg 1995)."""
+    shortfall = sample.log_density - proposal.log_prob(NUMPY, sample.points)
+    shares = softmax((shortfall + sample.log_density - sample.log_source) / 2)
+    centre = shares @ sample.points
+    spread = (sample.points - centre).T * shares @ (sample.points - centre)
+    covariances = _covariances(proposal)
+    return mixture(
+        np.append(np.exp(proposal.log_weights), _DEFENSIVE_SHARE),
+        np.vstack([proposal.centres, centre]),
+        np.concatenate([covariances, [spread + covariances[np.argmax(proposal.log_weights)]]]),
+    )
 
 
 def padded(proposal: Any, components: int) -> Any:

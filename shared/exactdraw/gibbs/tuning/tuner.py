@@ -364,10 +364,14 @@ class Tuner:
         least = len(fitted.centres)
         richer = least + _EXTRA_COMPONENTS * (3 if is_multimodal else 1)
         for count in [components] if components else [least, richer]:
-            mixture = proposal.enriched(fitted, sample, count)
+            mixtures = [proposal.enriched(fitted, sample, count)]
+            if count > least:
+                fewer = proposal.enriched(fitted, sample, count - 1)
+                mixtures.append(proposal.defended(fewer, sample))
             own_costs = costs._replace(batch=costs.batch * (1 + _COMPONENT_COST * count))
-            best = schedule.with_proposals(
-                self._rng, mixture, sample, self._block.tries, own_costs, escape
-            )
-            options.append((mixture, best))
+            for mixture in mixtures:
+                best = schedule.with_proposals(
+                    self._rng, mixture, sample, self._block.tries, own_costs, escape
+                )
+                options.append((mixture, best))
         return min(options, key=lambda option: option[1].rank)
