@@ -6,7 +6,7 @@ it reports, and the sampler then tries a safer plan. The sampling loop holds non
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -221,8 +221,8 @@ class _Run:
         site = model.sites[name]
         if site.kind not in CONTINUOUS:
             return False
-        history = np.array([model.be.to_numpy(draw[name]).reshape(-1) for draw in self._draws])
+        history: Any = np.array([model.be.to_numpy(draw[name]).reshape(-1) for draw in self._draws])
         moved = np.any(history != history[0], axis=0)
         for edge in model.edges[name]:  # All the mass beyond an edge is one value.
-            moved |= np.any(edge.holds(cast(Array, history)), axis=0)
+            moved |= np.asarray(edge.holds(history)).any(axis=0)
         return not (model.seed_incidence(name).T @ moved)[model.active(name)].all()
