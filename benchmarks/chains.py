@@ -1,5 +1,6 @@
 """Effective draws per second after warm-up, for a kernel of either host or for JAGS."""
 
+import copy
 import shutil
 import subprocess
 import tempfile
@@ -95,7 +96,7 @@ def _run_pyro(host, kernel, data, sites, start):
     for _ in range(CHAINS):
         ticks = [time.perf_counter()]
         mcmc = host.ppl.infer.MCMC(
-            kernel,
+            copy.copy(kernel),  # Pyro's NUTS serves only one run.
             PYRO_DRAWS,
             WARMUP // 2,
             initial_params=start,
