@@ -41,6 +41,7 @@ def test_one_sweep_from_anywhere_is_an_exact_draw_on_the_real_line(any_host):
 
 
 @pytest.mark.parametrize("support", ["positive", "interval"])
+@pytest.mark.slow_in("numpyro")
 def test_draws_are_independent_on_bounded_supports(host, support):
     h, a = host, np.repeat([0.3, 1.0, 5.0], 300)
 
@@ -64,6 +65,7 @@ def test_draws_are_independent_on_bounded_supports(host, support):
         assert np.mean(part[1:] == part[:-1]) < 1e-3
 
 
+@pytest.mark.slow_in("numpyro")
 def test_modes_and_tails_get_their_weights(host):
     h, xp = host, host.xp
 
@@ -105,6 +107,7 @@ def test_coupled_elements_have_the_exact_posterior(host):
     assert_mean(found["s"], weights[1], most_error=0.03)
 
 
+@pytest.mark.slow_in("numpyro")
 def test_mass_closer_to_a_bound_than_the_dtype_resolves(single_host):
     """In float32, 4 in 10 of the Gamma's draws underflow, and 1 in 10 of the Beta's round to 1."""
     h = single_host

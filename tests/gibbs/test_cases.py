@@ -331,6 +331,7 @@ def test_log_concave_likelihood(single_host):
     assert_moments(host.numpy(mcmc.get_samples()["shape"]), *expected, effective_size=50)
 
 
+@pytest.mark.slow_in("pyro")
 def test_cyclic_chain_with_forbidden_transitions(single_host):
     host = single_host
     matrix = 0.7 * np.eye(3) + 0.3 * np.roll(np.eye(3), 1, axis=1)

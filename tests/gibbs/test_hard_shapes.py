@@ -74,6 +74,7 @@ def test_independent_values_with_two_modes_each(single_host, kernel, size):
     assert_mean(is_positive.mean(1), share, 0.02)
 
 
+@pytest.mark.slow_in("numpyro")
 def test_ordinal_data_as_a_count_of_cut_points(single_host):
     host = single_host
     counts = np.array([30, 50, 20])

@@ -294,6 +294,7 @@ def test_other_data_and_a_heavy_tailed_slab_with_bounds_by_group(single_host, na
     ],
     indirect=["single_host"],
 )
+@pytest.mark.slow_in("pyro")
 def test_priors_of_the_coefficients_that_are_always_in(single_host, prior):
     """A random walk beside an intercept, with duplicate columns that are far from centred."""
     h, rng = single_host, np.random.default_rng(6)
@@ -349,6 +350,7 @@ def test_a_uniform_prior_whose_bound_binds(single_host):
     assert_inclusion(found["intercept"][:, None], posterior.sum(axis=0) @ levels)
 
 
+@pytest.mark.slow_in("numpyro")
 def test_separated_data_reach_the_tail_of_a_cauchy_slab(single_host):
     h, rng = single_host, np.random.default_rng(0)
     X = rng.normal(size=(30, 3))
