@@ -257,6 +257,10 @@ ELEMENTWISE = {
     "summed labels": (labels, integrating(discrete.match)),
     "summed windows": (windows, integrating(discrete.match)),
     "anchored windows": (
+        windows,
+        integrating(partial(discrete.match, placement=Placement.ANCHORED)),
+    ),
+    "windows that follow their rates": (
         moving_windows,
         integrating(partial(discrete.match, placement=Placement.ANCHORED)),
     ),

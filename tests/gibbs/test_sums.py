@@ -24,10 +24,6 @@ from tests.gibbs.support import one_sweep
 
 COPIES = 40
 slow = pytest.mark.slow
-# The same core runs in both hosts, and NumPyro spends most of its time compiling it.
-slow_in_numpyro = pytest.mark.parametrize(
-    "single_host", ["pyro", pytest.param("numpyro", marks=slow)], indirect=True
-)
 
 
 def run(host, model, samples=200, kernel=None, warmup=100):
@@ -69,7 +65,7 @@ def test_observed_sums_across_sites_of_any_size(single_host):
     assert_copies(standard**2, 1, 0.04)
 
 
-@slow_in_numpyro
+@pytest.mark.slow_in("numpyro")
 @pytest.mark.parametrize("spelling", ["shift", pytest.param("lookup", marks=slow)])
 def test_dice_with_a_measured_total(single_host, spelling):
     host = single_host
@@ -118,7 +114,7 @@ def test_latent_number_of_coins(single_host, is_coupled):
     assert_copies(draws["coins"], weights @ subsets, 0.03)
 
 
-@slow_in_numpyro
+@pytest.mark.slow_in("numpyro")
 def test_binary_matrices_with_fixed_margins_and_a_structural_zero(single_host):
     host = single_host
     rows = np.array([2, 1, 2])
@@ -242,7 +238,7 @@ def test_few_counts_under_a_sparse_dirichlet(numpyro_host):
     assert_mean((x > 0).sum(1), 100 * stats.betabinom(10, 0.05, 4.95).sf(0), 0.15)
 
 
-@slow_in_numpyro
+@pytest.mark.slow_in("numpyro")
 def test_multinomial_with_latent_probabilities(single_host):
     host = single_host
 
@@ -297,7 +293,7 @@ def test_constraint_that_is_no_sum(single_host):
     assert_mean(run(host, model, 800)["x"], np.average(points, 0, weights), 0.15)
 
 
-@slow_in_numpyro
+@pytest.mark.slow_in("numpyro")
 def test_parts_that_no_move_joins_are_refused(single_host):
     host = single_host
 
@@ -332,7 +328,7 @@ def test_sums_that_cannot_be_met_are_refused(pyro_host):
         run(pyro_host, two_counts(pyro_host, (1, 70), (-1, 11)))
 
 
-@slow_in_numpyro
+@pytest.mark.slow_in("numpyro")
 def test_blocks_of_gibbs_must_keep_a_sum_together(single_host):
     host = single_host
     model = two_counts(host, (1, 70))
@@ -411,7 +407,7 @@ def test_a_start_that_no_search_finds_is_used_with_a_warning(host):
     assert found["a"] * found["b"] == 1009 * 1013
 
 
-@slow_in_numpyro
+@pytest.mark.slow_in("numpyro")
 @pytest.mark.parametrize("total", [4_000_001, 50_000_001])
 def test_counts_that_float32_cannot_weigh_are_refused(single_host, total):
     with pytest.raises(ValueError, match=r"\['a', 'b'\] above 524,288.*float64"):

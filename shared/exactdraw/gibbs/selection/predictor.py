@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from exactdraw.backend import Array
+from exactdraw.gibbs.gaussian import gradient_of
 from exactdraw.model import summing
 from exactdraw.model.coordinates import Coordinates
 from exactdraw.model.elements import Elements
@@ -99,7 +100,7 @@ class Predictor:
         be = self.model.be
 
         def slopes(x: Array) -> Array:
-            return be.vjp(lambda x: self.log_likelihood(values, x), x)[1](self.model.like + 1)[0]
+            return gradient_of(be, lambda x: self.log_likelihood(values, x), x)
 
         slope, pull_back = be.vjp(slopes, predictor)
         return slope, -pull_back(be.xp.ones_like(predictor) if along is None else along)[0]

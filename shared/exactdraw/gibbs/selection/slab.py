@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from exactdraw.backend import Array, Key
+from exactdraw.gibbs.gaussian import gradient_of
 from exactdraw.gibbs.selection.predictor import (
     Predictor,
     has_location_and_scale,
@@ -104,7 +105,7 @@ def ungated_priors(elements: Elements, values: Values) -> Ungated:
     def log_density(x: Array) -> Array:
         return summing.total(model, elements.put(values, x), terms)
 
-    slope, pull_back = be.vjp(lambda x: be.vjp(log_density, x)[1](model.like + 1)[0], origin)
+    slope, pull_back = be.vjp(lambda x: gradient_of(be, log_density, x), origin)
     return Ungated(normals, -be.vmap(pull_back)(model.array(np.eye(elements.size)))[0], slope)
 
 

@@ -58,4 +58,6 @@ class Enumeration(Update):
 
         drawn = self._conditionals.each_colour(context, draw, self._elements.take(values))
         values = self._elements.put(values, drawn)
-        return Step(values, tuning and self._candidates.learn(values, tuning, clock), {})
+        if tuning is not None:
+            tuning = self._candidates.learn(values, tuning, clock)
+        return Step(values, tuning, {})
